@@ -1,0 +1,225 @@
+"""Choose the columns and rows of a table that a model of its numbers can use."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ocnode.errors import OcnodeError, notify
+from ocnode.tables import find_columns, numeric_share, numeric_values
+from ocnode.tables.wording import listed
+
+MAX_COLUMNS = 2000
+MIN_ROWS = 20
+MAX_BLANK_SHARE = 0.2  # of a column that was not chosen by name
+MAX_DROPPED_SHARE = 0.5  # of the rows
+SAMPLE_ROWS = 4000
+
+_INDEX_NAME = re.compile(r"(?i)unnamed: \d+|__index_level_\d+__|index|row|(.*[ _])?id")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The `values` (n, d) of the columns `names`, in the table's rows where `kept` is true."""
+
+    names: list[str]
+    values: np.ndarray
+    kept: np.ndarray
+
+
+def select_numeric(
+    frame: pd.DataFrame,
+    path: str | Path,
+    columns: Sequence[str] | None = None,
+    exclude: Sequence[str] = (),
+) -> Selection:
+    """Take the complete rows of the chosen columns, or else of all usable ones.
+
+    An unusable column is an error if it was chosen by name. Otherwise it is left out, and named.
+    """
+    excluded = set(find_columns(frame, exclude, path))
+    wanted = find_columns(frame, columns, path) if columns else frame.columns
+    names = [name for name in dict.fromkeys(wanted) if name not in excluded]
+    if len(names) > MAX_COLUMNS:
+        raise OcnodeError(
+            f"{path} has {len(names)} columns, and the limit is {MAX_COLUMNS}. "
+            "Choose some with data.columns=[a,b], or save the table with one row per observation."
+        )
+    _check_rows(len(frame), 1, path)
+
+    def leave_out(faults: dict[str, str]) -> list[str]:
+        for fault in dict.fromkeys(faults.values()):
+            culprits = listed([name for name in faults if faults[name] == fault], limit=30)
+            if columns:
+                raise OcnodeError(f"{path}: can't use {culprits}: {fault}. Change data.columns.")
+            notify(f"{path}: left out {culprits}: {fault}.")
+        if not (usable := [name for name in names if name not in faults]):
+            raise OcnodeError(
+                f"{path} has no usable column of numbers among {listed(frame.columns)}. "
+                "Check data.exclude and data.format, or choose columns with data.columns=[a,b]."
+            )
+        return usable
+
+    faults = {name: _fault(frame, name, bool(columns), path) for name in names}
+    names = leave_out({name: fault for name, fault in faults.items() if fault})
+    values = numeric_values(frame, names, path)
+    kept = _complete_rows(values, names, frame.index, path)
+    values = values if kept.all() else values[kept]
+    _check_rows(*values.shape, path)
+
+    candidates = names
+    is_constant = np.ptp(values, axis=0) == 0
+    names = leave_out(
+        {names[at]: "constant in the complete rows" for at in np.flatnonzero(is_constant)}
+    )
+    dependent = {}
+    for at, sources, is_exact in _dependencies(values, np.flatnonzero(~is_constant)):
+        fault = f"a linear function of {listed([candidates[source] for source in sources])}"
+        if is_exact:
+            dependent[candidates[at]] = f"{fault}, so that together they have no density"
+        elif columns:
+            notify(f"{path}: kept '{candidates[at]}', which is {fault} up to rounding.")
+        else:
+            dependent[candidates[at]] = f"{fault} up to rounding (data.columns can choose it)"
+    names = leave_out(dependent)
+    if names != candidates:
+        values = values[:, np.isin(candidates, names)]
+    return Selection(names, np.ascontiguousarray(values), kept)
+
+
+def _check_rows(rows: int, columns: int, path: str | Path) -> None:
+    if rows < (needed := max(MIN_ROWS, 2 * columns)):
+        raise OcnodeError(
+            f"{path} has {rows} usable rows, but at least {needed} are needed"
+            + (
+                f" for {columns} columns. Add rows, or choose fewer with data.columns=[a,b]."
+                if needed > MIN_ROWS
+                else "."
+            )
+        )
+
+
+def _fault(frame: pd.DataFrame, name: str, is_chosen: bool, path: str | Path) -> str | None:
+    """Why the column, taken alone, should not be modelled."""
+    share = numeric_share(frame[name])
+    if share <= 0.5:
+        return "text or dates, not numbers"
+    is_coded = share == 1 and frame[name].dtype.kind not in "biuf" and _has_codes(frame[name])
+    if is_coded and not is_chosen:
+        return "codes such as 007, not quantities (data.columns can choose them)"
+    try:
+        values = numeric_values(frame, [name], path)[:, 0]
+    except OcnodeError as error:
+        remedy = "" if is_chosen else f" To leave the column out, type 'data.exclude=[{name}]'."
+        raise OcnodeError(f"{error}{remedy}") from None
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return "empty"
+    if values.min() == values.max():
+        return "constant"
+    if is_chosen:
+        return None
+    if len(values) < (1 - MAX_BLANK_SHARE) * len(frame):
+        return (
+            f"over {MAX_BLANK_SHARE:.0%} blank (choose with data.columns to drop the rows instead)"
+        )
+    if _is_counter(name, values):
+        return "a row counter or identifier (data.columns can choose it)"
+    return None
+
+
+def _has_codes(column: pd.Series) -> bool:
+    return bool(column.astype("string").str.fullmatch(r"\+?0\d+|\+\d{7,}|\d{19,}").any())
+
+
+def _is_counter(name: str, values: np.ndarray) -> bool:
+    is_named_so = _INDEX_NAME.fullmatch(name) is not None
+    if not (is_named_so or np.ptp(values) == len(values) - 1) or (values % 1).any():
+        return False
+    return is_named_so or len(np.unique(values)) == len(values)
+
+
+def _complete_rows(
+    values: np.ndarray, names: list[str], rows: pd.Index, path: str | Path
+) -> np.ndarray:
+    is_blank = np.isnan(values)
+    kept = ~is_blank.any(axis=1)
+    if kept.all():
+        return kept
+    blanks = is_blank.sum(axis=0)
+    worst = [names[at] for at in np.argsort(-blanks, kind="stable") if blanks[at]]
+    facts = f"{(~kept).sum()} of {len(kept)} rows have blanks in {listed(worst)}"
+    remedy = f"To keep more rows, leave columns out, as in 'data.exclude=[{worst[0]}]'."
+    if (~kept).mean() > MAX_DROPPED_SHARE:
+        raise OcnodeError(f"{path}: {facts}, too many to drop. {remedy}")
+    notify(f"{path}: {facts} and were left out: {listed(rows[~kept])}. {remedy}")
+    return kept
+
+
+def _dependencies(values: np.ndarray, order: np.ndarray) -> Iterator[tuple[int, np.ndarray, bool]]:
+    """Each column that earlier ones determine, with those columns and whether it does so exactly.
+
+    A column is regressed on the independent ones before it, by growing the inverse Cholesky factor
+    of their correlations. It is dependent if rounding explains the residual.
+    """
+    n, d = values.shape
+    mean, size = values.mean(axis=0), np.ptp(values, axis=0)
+    size[size == 0] = 1
+    covariance = np.zeros((d, d))
+    for block in np.array_split(values, values.size // 2**22 + 1):
+        block = (block - mean) / size
+        covariance += block.T @ block / n
+
+    sample = values[:: n // SAMPLE_ROWS + 1]
+    centred = (sample - mean) / size
+    rounding = np.stack([_rounding_steps(column) for column in sample.T], axis=1) / size
+    spread = np.array([_spread(column) for column in centred.T])
+    noise = np.mean(rounding**2, axis=0) / 12
+    # Counts and flags move in steps as large as their spread: those are exact, not rounded.
+    is_rounded = noise < 0.01 * np.diag(covariance)
+    noise, reach = noise * is_rounded, rounding.max(axis=0) / 2 * is_rounded
+
+    whitening, rank = np.zeros((d, d)), 0
+    for at in order:
+        basis = whitening[:rank, :at]
+        relation = np.append(-(basis @ covariance[:at, at]) @ basis, 1.0)
+        variance = relation @ covariance[: at + 1, at]
+        negligible = 1e-13 * covariance[at, at]
+        if variance * n / (n - rank - 1) <= 2 * relation**2 @ noise[: at + 1] + 10 * negligible:
+            # One huge outlier also makes columns look collinear, so the rows have the last word.
+            residual = np.abs(centred[:, : at + 1] @ relation).max()
+            exact = 1e-9 * spread[at]
+            if residual <= 1.5 * np.abs(relation) @ reach[: at + 1] + 1e-6 * spread[at]:
+                weights = np.abs(relation[:at]) * np.sqrt(np.diag(covariance)[:at])
+                floor = min(weights.max(), 3 * np.sqrt(max(variance, negligible)))
+                yield int(at), np.flatnonzero(weights >= floor), bool(residual <= exact)
+                continue
+        if variance > negligible:
+            whitening[rank, : at + 1] = relation / np.sqrt(variance)
+            rank += 1
+
+
+def _spread(column: np.ndarray) -> float:
+    """A width that neither outliers nor a prevailing value can distort."""
+    low, high = np.quantile(np.unique(column), [0.25, 0.75])
+    return float(high - low)
+
+
+def _rounding_steps(column: np.ndarray) -> np.ndarray:
+    """The step of each value's last recorded digit, for fixed decimals or significant digits."""
+    nonzero = np.abs(column[np.abs(column) > 1e-300])
+    if not len(nonzero):
+        return np.zeros_like(column)
+    exponent = np.floor(np.log10(nonzero))
+    mantissa = nonzero / 10**exponent
+    digits = np.full(len(nonzero), 16)
+    for count in range(13, -1, -1):
+        digits[np.abs(mantissa.round(count) - mantissa) < 4e-15] = count
+    by_decimals = 10 ** min(0, (exponent - digits).min())
+    by_digits = 10 ** (np.floor(np.log10(np.maximum(np.abs(column), 1e-300))) - digits.max())
+    # Single precision is coarser than the digits that it is printed or widened to.
+    is_single = digits.max() in (7, 8) or not (np.frexp(nonzero)[0] * 2**24 % 1).any()
+    return np.maximum(np.maximum(by_decimals, by_digits), is_single * 2**-22 * np.abs(column))

@@ -1,0 +1,16 @@
+"""The one reader and writer of users' tables."""
+
+from ocnode.tables.format import TableFormat
+from ocnode.tables.lookup import find_columns, numeric_share, numeric_values
+from ocnode.tables.read import read_table
+from ocnode.tables.write import check_writable, write_table
+
+__all__ = [
+    "TableFormat",
+    "check_writable",
+    "find_columns",
+    "numeric_share",
+    "numeric_values",
+    "read_table",
+    "write_table",
+]

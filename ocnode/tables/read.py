@@ -1,0 +1,159 @@
+"""Read a table from any supported file."""
+
+import csv
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ocnode.errors import OcnodeError
+from ocnode.tables.format import TableFormat, check_size
+from ocnode.tables.layout import assemble, check_names, default_names, find_layout
+from ocnode.tables.wording import listed
+
+
+def read_table(path: str | Path, format: TableFormat | None = None) -> pd.DataFrame:
+    """Read delimited text, a workbook, Parquet or npy.
+
+    A column holds integers, floats or booleans if all of its cells do, and text otherwise.
+    Dates in text files and workbooks stay text, as do identifiers such as `007`.
+
+    The index holds each row's number in the file, from 1 and as a spreadsheet shows it, so that
+    messages can name the row after any filtering or sorting.
+    """
+    path = Path(path).expanduser()
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    try:
+        if path.is_dir():
+            raise OcnodeError(f"{path} is a folder. Name the table's file.")
+        if not path.is_file():
+            raise OcnodeError(f"{path} was not found (looked for {path.absolute()}).")
+        if suffix in OTHER_FORMATS:
+            raise OcnodeError(f"{path}: {suffix} files are not read. Save it as CSV or Parquet.")
+        table, rows = READERS.get(suffix, _read_text)(path, format or TableFormat())
+    except OcnodeError:
+        raise
+    except (OSError, *DAMAGE) as error:
+        raise _unreadable(path, error) from error
+    if not table.num_rows or not table.num_columns:
+        raise OcnodeError(f"{path} is empty: it has no rows of data.")
+    frame = pd.DataFrame({name: _series(table[name]) for name in table.column_names}, copy=False)
+    return frame.set_axis(pd.Index(rows, name="row"))
+
+
+def _unreadable(path: Path, error: Exception) -> OcnodeError:
+    return OcnodeError(
+        f"{path} could not be read: {str(error).rstrip('.')}. "
+        "Check that the file is whole and that its suffix matches its contents."
+    )
+
+
+def _series(cells: pa.ChunkedArray) -> pd.Series:
+    """Convert a column. With blanks, pandas would round integers to floats."""
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    nullable[pa.bool_()] = pd.BooleanDtype()
+    return cells.to_pandas(types_mapper=nullable.get if cells.null_count else None)
+
+
+def _read_text(path: Path, format: TableFormat) -> tuple[pa.Table, np.ndarray]:
+    from ocnode.tables.delimited import read_delimited
+
+    return read_delimited(path, format)
+
+
+def _read_workbook(path: Path, format: TableFormat) -> tuple[pa.Table, np.ndarray]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            check_size(path, size=sum(member.file_size for member in archive.infolist()))
+    try:
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            if format.sheet is not None and format.sheet not in book.sheet_names:
+                raise OcnodeError(
+                    f"{path} has no sheet '{format.sheet}'. Its sheets: {listed(book.sheet_names)}."
+                )
+            sheets = book.sheets_metadata
+            names = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+            names = names if format.sheet is None else [format.sheet]
+            names = (
+                [name for name in names if book.get_sheet_by_name(name).height]
+                if names[1:]
+                else names
+            )
+            if len(names) > 1:
+                raise OcnodeError(
+                    f"{path} has several sheets: {listed(names)}. "
+                    f"Choose one, as in 'data.format.sheet={names[0]}'."
+                )
+            sheet = book.get_sheet_by_name(names[0]) if names else book.get_sheet_by_index(0)
+            values = sheet.to_python(skip_empty_area=False)
+            margin = sheet.start[1] if sheet.start else 0
+    except CalamineError as error:
+        raise _unreadable(path, error) from error
+
+    mark = "," if format.decimal == "comma" else "."
+    rows = [[_spelt(value, mark) for value in row[margin:]] for row in values]
+    layout = find_layout(rows, format, path)
+    body = rows[layout.start - 1 :]
+    columns = [pa.array([row[at] for row in body], pa.string()) for at in range(len(rows[0]))]
+    return assemble(columns, np.arange(layout.start, len(rows) + 1), layout, format, path)
+
+
+def _spelt(value: object, mark: str) -> str:
+    """A sheet's cell as text, so that workbooks follow the same rules as text files."""
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0").replace(".", mark)
+    return str(value)
+
+
+def _read_parquet(path: Path, format: TableFormat) -> tuple[pa.Table, np.ndarray]:
+    import pyarrow.parquet
+
+    with path.open("rb") as file, pyarrow.parquet.ParquetFile(file) as parquet:
+        check_size(path, columns=len(parquet.schema_arrow))
+        check_names(parquet.schema_arrow.names, path)
+        return _numbered(parquet.read(), format)
+
+
+def _read_npy(path: Path, format: TableFormat) -> tuple[pa.Table, np.ndarray]:
+    array = np.lib.format.open_memmap(path, mode="r")  # never unpickles
+    if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
+        raise OcnodeError(
+            f"{path} holds an array of shape {array.shape} and type {array.dtype}. "
+            "Save real numbers with the shape (rows, columns)."
+        )
+    array = array[:, None] if array.ndim == 1 else array
+    check_size(path, columns=array.shape[1])
+    columns = np.array(array.T, np.float64 if array.dtype.kind == "f" else None, order="C")
+    columns = columns.astype(columns.dtype.newbyteorder("="), copy=False)
+    return _numbered(pa.table(list(columns), names=default_names(len(columns))), format)
+
+
+def _numbered(table: pa.Table, format: TableFormat) -> tuple[pa.Table, np.ndarray]:
+    rows = np.arange(1, table.num_rows + 1)
+    kept = ~np.isin(rows, format.skip)
+    return (table, rows) if kept.all() else (table.filter(kept), rows[kept])
+
+
+READERS = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), _read_workbook),
+    **dict.fromkeys((".parquet", ".pq"), _read_parquet),
+    ".npy": _read_npy,
+}
+OTHER_FORMATS = {
+    ".json",
+    ".jsonl",
+    ".npz",
+    ".pkl",
+    ".pickle",
+    ".pt",
+    ".mat",
+    ".h5",
+    ".hdf5",
+    ".zip",
+}
+DAMAGE = (ValueError, EOFError, csv.Error, zlib.error, zipfile.BadZipFile, pa.ArrowException)
