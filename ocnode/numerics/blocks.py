@@ -1,0 +1,48 @@
+"""Gradients of a batch mean in bounded memory."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.utils import _pytree as pytree
+
+from ocnode.numerics.types import Args, Costs
+
+
+def blockwise_mean(
+    terms: Callable[..., Costs], weights: Args, rows: tuple[Tensor, ...], block: int
+) -> Costs:
+    """The mean over rows of each of `terms(weights, *rows)`, taken at most `block` rows at a time.
+
+    Each block's `loss` is differentiated as soon as it is known, so only one block's graph exists
+    at once and nothing is computed twice. The gradient flows from `loss` to `weights` alone.
+    """
+    size = len(rows[0])
+    if size <= block:
+        return {name: term.mean() for name, term in terms(weights, *rows).items()}
+
+    leaves, layout = pytree.tree_flatten(weights)
+    detached = [leaf.detach().requires_grad_(leaf.requires_grad) for leaf in leaves]
+    means: Costs = {}
+    for part in zip(*(x.tensor_split(-(-size // block)) for x in rows), strict=True):
+        for name, term in terms(pytree.tree_unflatten(detached, layout), *part).items():
+            share = term.sum() / size
+            if name == "loss" and share.requires_grad:
+                share.backward()
+            means[name] = means.get(name, 0) + share.detach()
+    gradients = [leaf.grad for leaf in detached]
+    return {**means, "loss": _KnownGradient.apply(means["loss"], gradients, *leaves)}
+
+
+class _KnownGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, value: Tensor, gradients: list[Tensor | None], *inputs: Tensor) -> Tensor:
+        ctx.gradients = gradients
+        return value.clone()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, cotangent: Tensor) -> Any:
+        return None, None, *(None if g is None else cotangent * g for g in ctx.gradients)

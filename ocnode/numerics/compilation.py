@@ -1,0 +1,53 @@
+"""The one place that decides when to compile."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from ocnode.errors import notify
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+BREAK_EVEN_SECONDS = 180
+BREAK_EVEN_STEPS = 6000
+
+
+def pays_off(seconds: float | None, steps: int | None) -> bool:
+    """Whether a run with this budget of time and optimiser steps earns back a first compilation.
+
+    It reads no clock and no cache, so that a resumed run decides as the first did.
+    """
+    long_enough = seconds is None or seconds >= BREAK_EVEN_SECONDS
+    return long_enough and (steps is None or steps >= BREAK_EVEN_STEPS)
+
+
+@cache
+def compiled(function: Function, device: str) -> Function:
+    """`function` with fused kernels, replayed as a CUDA graph on a GPU."""
+    if device == "cpu":
+        return torch.compile(function) if _has_compiler() else function
+    if device != "cuda":
+        return function
+    graphed = torch.compile(function, mode="reduce-overhead")
+
+    def replay(*args: Any) -> Any:
+        # The next replay writes over a graph's outputs.
+        return pytree.tree_map_only(Tensor, Tensor.clone, graphed(*args))
+
+    return cast(Function, replay)
+
+
+@cache
+def _has_compiler() -> bool:
+    from torch._inductor.cpp_builder import get_cpp_compiler
+
+    try:
+        get_cpp_compiler()
+    except RuntimeError:
+        notify("No C++ compiler was found, so the solver runs uncompiled and more slowly.")
+        return False
+    return True

@@ -1,0 +1,124 @@
+"""`ocnode.integrate`: the solver for any callable, without a config or a trainer."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ocnode.errors import NonFiniteError, OcnodeError
+from ocnode.numerics.gradients import Backprop, GradientMethod
+from ocnode.numerics.schemes import RK4, Scheme
+from ocnode.numerics.solver import Solver
+from ocnode.numerics.types import Args, Costs
+
+
+def integrate(
+    field: Callable[..., Any],
+    z0: Any,
+    times: Any,
+    *,
+    args: Sequence[Any] = (),
+    steps: int = 100,
+    scheme: Scheme | None = None,
+    gradient: GradientMethod | None = None,
+    compile: bool = False,
+    return_costs: bool = False,
+) -> Any:
+    """Solve dz/dt = field(t, z, *args) from z(times[0]) = z0.
+
+    Arguments:
+        field: A callable or module that returns dz/dt, or dz/dt and a dict of running costs.
+        z0: The initial state, of any shape (*).
+        times: The output times, (k), strictly rising or falling. For a batch z0 of (n, *), (n, k)
+            gives each sample its own; the field's t then has the shape (n, 1, ..., 1).
+        args: Passed on to the field. Every gradient method differentiates the tensors among them.
+        steps: No step is longer than 1/steps of the whole span, and one ends at each output time.
+        scheme: `RK4()` by default.
+        gradient: `Backprop()` by default.
+        compile: Whether to fuse each step with `torch.compile`.
+        return_costs: Whether to return the integral of each running cost as well.
+
+    Returns:
+        The states at `times`, (k, *), or with `return_costs` the states and a dict of the costs.
+
+    Example:
+        >>> integrate(lambda t, z: -z, torch.ones(()), [0.0, 1.0])
+        tensor([1.0000, 0.3679])
+    """
+    solver = Solver(scheme or RK4(), steps, gradient or Backprop(), compile)
+    z0 = torch.as_tensor(z0)
+    z0 = z0.to(torch.result_type(z0, 1.0))
+    nodes, outputs = _grid(_checked_times(times, z0), steps)
+
+    def dynamics(t: Tensor, z: Tensor, inputs: Args) -> tuple[Tensor, Costs]:
+        weights, extra = inputs
+        if weights:
+            result = torch.func.functional_call(field, weights, (t, z, *extra))  # type: ignore[arg-type]
+        else:
+            result = field(t, z, *extra)
+        rate, costs = result if isinstance(result, tuple) else (result, {})
+        if rate.shape != z.shape:
+            raise OcnodeError(
+                f"The field returned the shape {tuple(rate.shape)} for a state of {tuple(z.shape)}."
+            )
+        return rate, costs
+
+    # Swapping a module's weights costs time, and backpropagation finds them without it.
+    explicit = isinstance(field, nn.Module) and type(solver.gradient) is not Backprop
+    inputs = dict(field.named_parameters()) if explicit else {}, tuple(args)  # type: ignore[attr-defined]
+    solution = solver.solve(dynamics, z0, inputs, nodes, set(outputs))
+    states = torch.stack(solution.states)
+    if not states.isfinite().all():
+        with torch.no_grad():
+            raise _blow_up(solver, dynamics, z0, inputs, nodes)
+    return (states, solution.costs) if return_costs else states
+
+
+def _checked_times(times: Any, z0: Tensor) -> Tensor:
+    """The output times as (k) or (k, n, 1, ..., 1), in the type of the state."""
+    times = torch.as_tensor(times, dtype=z0.real.dtype, device=z0.device)
+    if times.ndim == 2 and times.shape[:1] == z0.shape[:1]:
+        times = times.T[(..., *[None] * (z0.ndim - 1))]
+    elif times.ndim != 1:
+        raise OcnodeError(
+            f"times must have the shape (k), or (n, k) for n states, not {tuple(times.shape)}."
+        )
+    if not times.numel() or not times.isfinite().all():
+        raise OcnodeError("times must hold at least one value, and only finite ones.")
+    direction = times.diff(dim=0).sign()
+    if (faults := (direction * direction[:1] <= 0).nonzero()).numel():
+        index = faults[0].tolist()
+        raise OcnodeError(
+            f"times must rise or fall strictly in {times.dtype}, but {times[*index].item():.10g} "
+            f"is followed by {times[1:][*index].item():.10g}."
+        )
+    return times
+
+
+def _grid(times: Tensor, steps: int) -> tuple[Tensor, list[int]]:
+    """Cut each interval into equal steps. Returns the nodes, and the outputs' places among them."""
+    if len(times) == 1:
+        return times, [0]
+    shares = (times.diff(dim=0) / (times[-1] - times[0])).reshape(len(times) - 1, -1).amax(1)
+    # The slack keeps a rounding error from adding a step.
+    counts = [max(1, math.ceil(steps * share - 1e-3)) for share in shares.tolist()]
+    interval = [index for index, count in enumerate(counts) for _ in range(count)]
+    fraction = times.new_tensor([part / count for count in counts for part in range(count)])
+    nodes = times[interval].lerp(times[1:][interval], fraction.view(-1, *[1] * (times.ndim - 1)))
+    return torch.cat([nodes, times[-1:]]), [0, *accumulate(counts)]
+
+
+def _blow_up(solver: Solver, field: Any, z: Tensor, args: Args, nodes: Tensor) -> NonFiniteError:
+    """Walk the grid again, to name the time at which the state was lost."""
+    node = 0
+    while node + 1 < len(nodes) and z.isfinite().all():
+        z = solver.scheme.step(field, nodes[node], nodes[node + 1], z, args).state
+        node += 1
+    time = nodes[node].expand_as(z).flatten()[z.isfinite().flatten().int().argmin()]
+    return NonFiniteError(
+        f"The state is non-finite at t = {time:.6g}. Either the solution blows up there, or the "
+        f"equation is stiff and {len(nodes) - 1} steps are unstable: try more steps."
+    )

@@ -1,0 +1,58 @@
+"""A scheme, a grid and a gradient method, put together."""
+
+from collections.abc import Container
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ocnode.errors import OcnodeError
+from ocnode.numerics.compilation import Function, compiled
+from ocnode.numerics.gradients import Backprop, GradientMethod
+from ocnode.numerics.schemes import RK4, Scheme
+from ocnode.numerics.types import Args, Dynamics, Solution
+
+MAX_STEPS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Solver:
+    """Solves dz/dt = f(t, z) for a state of any shape, and integrates f's running costs.
+
+    A solve never waits for the device, so it leaves checking for non-finite values to its caller.
+    """
+
+    scheme: Scheme = field(default_factory=RK4)
+    steps: int = 8
+    gradient: GradientMethod = field(default_factory=Backprop)
+    compile: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.steps, int) or not 1 <= self.steps <= MAX_STEPS:
+            raise OcnodeError(
+                f"steps must be a whole number from 1 to {MAX_STEPS:,}, not {self.steps}."
+            )
+
+    @property
+    def evaluations(self) -> int:
+        """Calls of the field in one solve."""
+        return self.steps * self.scheme.stages
+
+    def grid(self, like: Tensor, start: float = 0.0, end: float = 1.0) -> Tensor:
+        """The nodes of `steps` equal steps, (steps + 1), with the type and device of `like`."""
+        return torch.linspace(start, end, self.steps + 1, dtype=like.dtype, device=like.device)
+
+    def fused(self, function: Function, like: Tensor) -> Function:
+        """`function`, compiled for the device of `like` if this solver compiles."""
+        return compiled(function, like.device.type) if self.compile else function
+
+    def solve(
+        self, field: Dynamics, z: Tensor, args: Args, times: Tensor, keep: Container[int] = ()
+    ) -> Solution:
+        """Step z from node to node of `times`, keeping the last state and the nodes in `keep`."""
+        if self.compile and torch.is_grad_enabled() and not z.requires_grad:
+            # Otherwise the first step differs from the rest, and is compiled separately.
+            z = z.detach().requires_grad_()
+        step = partial(self.fused(type(self.scheme).step, z), self.scheme, field)
+        return self.gradient.solve(step, times, z, args, keep)
