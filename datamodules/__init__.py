@@ -1,0 +1,1 @@
+"""Sources of data. `ocnode.training.data.DataModule` holds what they share."""

@@ -1,0 +1,60 @@
+"""The `ocnode` command. A command's module is imported only when it runs, so help is instant."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from ocnode import __version__
+from ocnode.errors import OcnodeError
+
+# name: (function that takes the remaining arguments, usage, purpose)
+COMMANDS = {
+    "presets": ("presets.main", "", "list the presets"),
+    "fit": ("fit.main", "--preset NAME|FILE.yaml | --run DIR", "train, resume or extend a run"),
+    "validate": ("evaluate.validate", "--run DIR [data.path=NEW]", "score the validation data"),
+    "test": ("evaluate.test", "--run DIR [data.path=NEW]", "evaluate in full, and draw figures"),
+    "predict": ("evaluate.predict", "--run DIR data.path=NEW --out FILE", "predict for each row"),
+    "sample": ("sample.main", "--run DIR -n 1000 --out FILE", "draw from a fitted density"),
+}
+
+HELP = """\
+Neural ODEs built on optimal control.
+
+usage: ocnode COMMAND [key=value ...]
+
+{commands}
+
+examples:
+  ocnode fit --preset moons
+  ocnode fit --preset density data.path=table.csv run_dir=runs/table trainer.max_time=2m
+  ocnode sample --run runs/table -n 1000 --out samples.csv
+
+`ocnode COMMAND --help` says more, and `ocnode fit --preset NAME --print_config` lists every key.\
+"""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    name, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("-h", "--help"):
+        lines = (f"  {n:9} {use:38} {purpose}" for n, (_, use, purpose) in COMMANDS.items())
+        print(HELP.format(commands="\n".join(lines)))
+        return 0
+    if name == "--version":
+        print(f"ocnode {__version__}")
+        return 0
+    try:
+        if name not in COMMANDS:
+            raise OcnodeError(f"There is no command {name}. Choose from {', '.join(COMMANDS)}.")
+        module, function = COMMANDS[name][0].split(".")
+        getattr(import_module(f"ocnode.cli.{module}"), function)(rest)
+    except KeyboardInterrupt:
+        print("\nInterrupted.", file=sys.stderr)
+        return 130
+    except (OcnodeError, OSError) as error:
+        if os.environ.get("OCNODE_TRACEBACK"):
+            raise
+        print(f"ocnode: {error}", file=sys.stderr)
+        return getattr(error, "status", 1)
+    return 0

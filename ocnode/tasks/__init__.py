@@ -1,0 +1,1 @@
+"""One thin LightningModule per application. `ocnode.training.task.Task` holds what they share."""

@@ -1,0 +1,1 @@
+"""The machinery that every task shares: budgets, run folders, checkpoints and logs."""

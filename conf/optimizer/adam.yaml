@@ -1,0 +1,3 @@
+# @package model.optimizer
+class_path: torch.optim.Adam
+lr: 0.01

@@ -1,0 +1,10 @@
+# @package _global_
+# What the two-dimensional toys share.
+defaults:
+  - /preset/_flow
+  - _self_
+
+default_steps: 1500
+data:
+  class_path: ocnode.datamodules.toy.Toy
+  batch_size: 512

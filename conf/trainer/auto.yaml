@@ -1,0 +1,6 @@
+# @package trainer
+# One GPU if there is one, and otherwise the CPU.
+accelerator: auto
+devices: 1
+strategy: auto
+num_nodes: 1

@@ -1,0 +1,6 @@
+# @package trainer
+# One CUDA GPU.
+accelerator: cuda
+devices: 1
+strategy: auto
+num_nodes: 1

@@ -1,0 +1,127 @@
+"""The rows of a user's table."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ocnode.datamodules.columns import select_numeric
+from ocnode.datamodules.splits import LABELS, TEST, VALIDATION, split_rows
+from ocnode.errors import OcnodeError, notify
+from ocnode.tables import TableFormat, find_columns, numeric_values, read_table, write_table
+from ocnode.tables.wording import listed
+from ocnode.training.batches import seeded
+from ocnode.training.data import DataModule
+
+
+class Table(DataModule):
+    """The numeric columns of a CSV, TSV, Parquet, xlsx or npy file.
+
+    Args:
+        path: The file.
+        columns: The columns to model, as [a,b]. Unset, every usable one is taken.
+        exclude: Columns to leave out.
+        split: A column that labels each row train, validation or test.
+        fractions: The shares of rows held out for validation and for testing.
+        split_seed: Decides the split. It is apart from `seed`, so that all seeds share test rows.
+        validation_rows: At most this many validation rows are scored.
+        format: How to read the file, where that cannot be inferred.
+    """
+
+    evaluation_batch_size = 16384
+
+    def __init__(
+        self,
+        path: str | None = None,
+        columns: list[str] | str | None = None,
+        exclude: list[str] | str | None = None,
+        split: str | None = None,
+        fractions: tuple[float, float] = (0.1, 0.1),
+        split_seed: int = 0,
+        validation_rows: int = 10_000,
+        format: TableFormat = TableFormat(),  # noqa: B008
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if validation_rows < 1 or split_seed < 0:
+            raise OcnodeError(
+                "data.validation_rows must be at least 1, data.split_seed at least 0."
+            )
+        self.path, self.format = path, format
+        self.columns, self.exclude = _names(columns), _names(exclude)
+        self.split, self.fractions, self.split_seed = split, fractions, split_seed
+        self.validation_rows = validation_rows
+
+    @property
+    def file(self) -> Path:
+        if self.path is None:
+            raise OcnodeError("Name the table with data.path=FILE.")
+        if not Path(self.path).is_file():
+            fault = "is a folder" if Path(self.path).is_dir() else "was not found"
+            raise OcnodeError(f"{self.path} {fault}. Name the table's file with data.path=FILE.")
+        return Path(self.path)
+
+    def fingerprint(self) -> str:
+        with self.file.open("rb") as file:
+            return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+
+    def load(self) -> None:
+        frame = read_table(self.file, self.format)
+        split = find_columns(frame, [self.split], self.file) if self.split else []
+        chosen = select_numeric(frame, self.file, self.columns, [*self.exclude, *split])
+        labels = frame[split[0]][chosen.kept] if split else None
+        del frame
+        parts = split_rows(chosen.values, labels, self.fractions, self.split_seed)
+        if not len(parts.validation) or not len(parts.test):
+            raise OcnodeError("Both of data.fractions must be above 0, as in [0.1,0.1].")
+        scored = parts.validation
+        if len(scored) > self.validation_rows:
+            notify(
+                f"Validation scores {self.validation_rows} of its {len(scored)} rows "
+                "(data.validation_rows)."
+            )
+            order = torch.randperm(len(scored), generator=seeded(self.split_seed)).numpy()
+            scored = scored[order[: self.validation_rows]]
+        positions = {"train": parts.train, "val": scored, "test": parts.test}
+        self.splits = {name: torch.from_numpy(chosen.values[at]) for name, at in positions.items()}
+        self.description = {"columns": chosen.names}
+
+    def load_new(self, split: str) -> None:
+        if self.format.skip:
+            notify(f"{self.file}: left out rows {listed(self.format.skip)} (data.format.skip).")
+        frame = read_table(self.file, self.format)
+        if split != "predict" and self.split in frame.columns:
+            parts = frame[self.split].astype(str).str.strip().str.lower().map(LABELS)
+            frame = frame[parts == (TEST if split == "test" else VALIDATION)]
+            notify(f"{self.file}: took the {len(frame)} rows that '{self.split}' labels {split}.")
+        values = numeric_values(frame, self.description["columns"], self.file)
+        complete = ~np.isnan(values).any(axis=1)
+        if not complete.any():
+            raise OcnodeError(f"{self.file} has no row with all of the model's columns filled.")
+        if not complete.all():
+            notify(
+                f"{self.file}: {(~complete).sum()} rows have blanks in the model's columns and "
+                f"were not scored: {listed(frame.index[~complete])}."
+            )
+        self.frame, self.complete = frame, complete
+        self.splits = {split: torch.from_numpy(values[complete])}
+
+    def write_predictions(self, outputs: dict[str, Tensor], path: Path) -> None:
+        frame = self.frame.copy(deep=False)
+        for name, values in outputs.items():
+            column = np.full(len(frame), np.nan)
+            column[self.complete] = values.numpy()
+            free = name
+            while free in frame.columns:
+                free += "_new"
+            if free != name:
+                notify(f"{self.file} already has a column '{name}', so the new one is '{free}'.")
+            frame[free] = column
+        write_table(frame, path)
+
+
+def _names(names: list[str] | str | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or [])

@@ -1,0 +1,187 @@
+"""LightningCLI, which checks every key and instantiates the task, the data and the trainer."""
+
+import json
+import logging
+import sys
+import warnings
+from argparse import ArgumentError
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import Namespace, set_parsing_settings
+from lightning.pytorch import Trainer, seed_everything
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
+
+from ocnode import checkpoint
+from ocnode.cli import COMMANDS, notices
+from ocnode.cli.messages import explain, unknown_key
+from ocnode.cli.presets import Config, compose_option, compose_preset, merge
+from ocnode.cli.request import Request, import_from_working_directory
+from ocnode.errors import OcnodeError
+from ocnode.training.data import DataModule
+from ocnode.training.folder import RunFolder
+from ocnode.training.loggers import Wandb
+from ocnode.training.stopping import Stopped
+from ocnode.training.task import Task
+from ocnode.training.trainer import DEFAULTS, LIMITS, make_trainer
+
+# What a saved run may name without --allow.
+TRUSTED = ("ocnode", "lightning.pytorch", "torch.optim", "pytorch_optimizer")
+
+DESCRIPTION = """\
+Begin with --preset NAME, --preset FILE.yaml, --run DIR or --config FILE, and change keys with
+key=value or --key=value. --print_config lists every key of a preset with its value.
+--ckpt_path FILE picks a checkpoint. --allow MODULE lets a saved run name your own classes.
+"""
+
+
+class Session(LightningCLI):
+    """The objects that a request describes, ready to run."""
+
+    model: Task
+    datamodule: DataModule
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        _, usage, purpose = COMMANDS[request.command]
+        super().__init__(
+            Task,
+            DataModule,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            trainer_defaults=DEFAULTS,
+            save_config_callback=None,
+            auto_configure_optimizers=False,
+            run=False,
+            parser_kwargs={
+                "prog": f"ocnode {request.command}",
+                "usage": f"%(prog)s {usage} [key=value ...]",
+                "description": f"{purpose.capitalize()}. {DESCRIPTION}",
+                "allow_abbrev": False,
+                "exit_on_error": False,
+            },
+        )
+        self.datamodule.seed = self.config.seed
+
+    def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        add = parser.add_argument
+        add("--run_dir", type=str | None, help="The run's folder. Unset, one is made in runs/.")
+        add("--seed", "--seed_everything", type=int, default=0, help="Seeds weights and batches.")
+        add("--init_from", type=str | None, help="A run or checkpoint whose weights to start from.")
+        add("--default_steps", type=int | None, help="The budget, if the trainer sets no limit.")
+        add("--checkpoint_every", type=str, default="2m", help="The longest time between saves.")
+        parser.add_class_arguments(Wandb, "wandb")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        base = f"--config={json.dumps(_base_config(self.request))}"
+        try:
+            self.config = parser.parse_args([base, *self.request.flags])
+        except ArgumentError as error:
+            known = parser.get_defaults()
+            with suppress(ArgumentError):
+                known = parser.parse_args([base])
+            raise explain(error, _typed_keys(known)) from error
+        # Below the top level, jsonargparse would take the beginning of a key for the key.
+        keys = _typed_keys(self.config)
+        for typed in self.request.keys.keys() - {*keys, "c"}:
+            if any(key.startswith(typed) and key[len(typed)] != "." for key in keys):
+                raise unknown_key(typed, keys)
+        if not 0 <= self.config.seed < 2**32:
+            raise OcnodeError(f"seed must be from 0 to {2**32 - 1}, not {self.config.seed}.")
+        # A run may be resumed from any working directory.
+        for key in ("run_dir", "init_from", "data.init_args.path"):
+            if isinstance(value := self.config.get(key), str):
+                self.config[key] = str(Path(value).expanduser().resolve())
+
+    def _set_seed(self) -> None:
+        seed_everything(self.config.seed, verbose=False)
+
+    def instantiate_classes(self) -> None:
+        try:
+            super().instantiate_classes()
+        except ValueError as error:
+            raise explain(error) from None
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        return make_trainer(dict(self.config_init.trainer.items()) | kwargs)
+
+    def settings(self, config: Any = None) -> Config:
+        """Every key with its value, as plain data that `--config` accepts."""
+        return yaml.safe_load(self.parser.dump(config or self.config, skip_none=False))
+
+    def completed(self, saved: Config) -> Config:
+        """A saved config, with defaults for the keys that have been added since."""
+        keys = ("seed", "init_from", "model", "data")
+        parsed = self.parser.parse_object({key: saved[key] for key in keys})
+        return self.settings(parsed) | {"trainer": saved["trainer"]}
+
+
+@contextmanager
+def opened(command: str, arguments: list[str]) -> Iterator[tuple[Session, list[str]]]:
+    """A session and its notices, with Lightning's advice silenced for as long as it lasts."""
+    logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
+    logging.getLogger("lightning.fabric.utilities").setLevel(logging.WARNING)
+    logging.getLogger("lightning.pytorch.accelerators").setLevel(logging.WARNING)
+    with warnings.catch_warnings(), notices.collected(lambda: rank_zero_only.rank == 0) as messages:
+        warnings.simplefilter("ignore", PossibleUserWarning)
+        warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch
+        session = Session(Request.parse(command, arguments))
+        try:
+            yield session, messages
+        except Stopped as stop:
+            if session.trainer.is_global_zero:
+                raise
+            # Rank 0 reports it, and Lightning would kill rank 0 if its own children failed first.
+            environment = getattr(session.trainer.strategy, "cluster_environment", None)
+            is_child = isinstance(environment, LightningEnvironment) and session.trainer.local_rank
+            sys.exit(0 if is_child else stop.status)
+
+
+def _base_config(request: Request) -> Config:
+    """The preset or saved config, with the chosen groups. The flags then override it."""
+    keys = request.keys
+    config: Config = {}
+    is_saved = False
+    if request.preset:
+        config = compose_preset(request.preset, keys)
+    elif source := request.run or (not keys.keys() & {"config", "c"} and request.ckpt_path):
+        config, is_saved = _saved_config(Path(source).expanduser(), request), True
+    elif not keys.keys() & {"config", "c", "help", "h"}:
+        raise OcnodeError(f"Usage: ocnode {request.command} {COMMANDS[request.command][1]}")
+    if request.allow or not is_saved:
+        import_from_working_directory()
+
+    for group, name in request.choices.items():
+        config = merge(config, compose_option(group, name))
+    if keys.keys() & {f"trainer.{limit}" for limit in LIMITS}:
+        config["trainer"] = {k: v for k, v in config.get("trainer", {}).items() if k not in LIMITS}
+    return config
+
+
+def _saved_config(source: Path, request: Request) -> Config:
+    folder = RunFolder(source if source.is_dir() else source.parent)
+    if source.is_dir() and folder.config.is_file():
+        config = folder.read_config()
+    else:
+        config = checkpoint.read(source)["ocnode"]["config"]
+    config["run_dir"] = str(folder.path) if source.is_dir() or folder.read_result() else None
+    if request.command != "fit":
+        # Evaluation must work away from the cluster, and without the callbacks of training.
+        config["trainer"] = {"devices": 1, "precision": config["trainer"].get("precision")}
+
+    allowed = [*TRUSTED, *request.allow]
+    for name in checkpoint.class_paths(config):
+        checkpoint.check_allowed(name, allowed)
+    # The parser also imports classes and functions that are written as bare strings.
+    set_parsing_settings(import_path_denylist=["*", "ocnode.cli"], import_path_allowlist=allowed)
+    return config
+
+
+def _typed_keys(config: Namespace) -> list[str]:
+    return [key.replace(".init_args", "") for key, _ in config.items()]

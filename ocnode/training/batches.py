@@ -1,0 +1,127 @@
+"""Batches that depend on the seed and their number alone, not on ranks, workers or restarts."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from math import ceil
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.utilities import move_data_to_device
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, Sampler
+
+
+def derive_seed(*key: int | str) -> int:
+    """A seed for the stream of random numbers that `key` names."""
+    words = [int.from_bytes(part.encode()) if isinstance(part, str) else part for part in key]
+    return int(np.random.SeedSequence([len(words), *words]).generate_state(1)[0])
+
+
+def seeded(*key: int | str) -> torch.Generator:
+    return torch.Generator().manual_seed(derive_seed(*key))
+
+
+@dataclass
+class Batch:
+    """One rank's share of a global batch.
+
+    Attributes:
+        data: The samples of this rank. In evaluation there may be none.
+        share: Their places in the global batch, with which to slice noise drawn for all of it.
+        size: The number of samples on all ranks together.
+        number: The count of global batches before this one.
+    """
+
+    data: Any
+    share: slice
+    size: int
+    number: int
+
+    @property
+    def count(self) -> int:
+        return self.share.stop - self.share.start
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(move_data_to_device(self.data, device), self.share, self.size, self.number)
+
+
+class Batches(Dataset[Batch]):
+    """The batches of `samples` samples: in order, or shuffled anew for each of endless epochs.
+
+    `fetch` is `DataModule.fetch` for one split.
+    """
+
+    def __init__(
+        self,
+        fetch: Callable[[Tensor, slice, int], Any],
+        samples: int,
+        batch_size: int,
+        rank: int = 0,
+        ranks: int = 1,
+        seed: int | None = None,
+    ) -> None:
+        self.fetch, self.samples, self.size = fetch, samples, min(batch_size, samples)
+        self.rank, self.ranks, self.seed = rank, ranks, seed
+
+    def __len__(self) -> int:
+        return ceil(self.samples / self.size)
+
+    def __getitem__(self, number: int) -> Batch:
+        indices = self.indices(number)
+        size = len(indices)
+        share = slice(size * self.rank // self.ranks, size * (self.rank + 1) // self.ranks)
+        seed = derive_seed(self.seed or 0, "fetch", number)
+        return Batch(self.fetch(indices, share, seed), share, size, number)
+
+    def indices(self, number: int) -> Tensor:
+        epoch, position = divmod(number, len(self))
+        start = position * self.size
+        if self.seed is None:
+            return torch.arange(start, min(start + self.size, self.samples))
+        # An epoch's last batch reaches back to stay full: a new shape would be compiled anew.
+        start = min(start, self.samples - self.size)
+        return _order(self.samples, self.seed, epoch)[start : start + self.size]
+
+
+@lru_cache(maxsize=1)
+def _order(samples: int, seed: int, epoch: int) -> Tensor:
+    return torch.randperm(samples, generator=seeded(seed, "order", epoch))
+
+
+class _Onwards(Sampler[int]):
+    """An epoch's worth of batch numbers, from the first that has not been trained on."""
+
+    def __init__(self, trainer: Trainer, length: int) -> None:
+        self.progress, self.length = trainer.fit_loop.epoch_loop.batch_progress, length
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[int]:
+        start = self.progress.total.processed
+        return iter(range(start, start + self.length))
+
+
+def loader(batches: Batches, workers: int, trainer: Trainer) -> DataLoader:
+    return DataLoader(
+        batches,
+        batch_size=None,
+        sampler=None if batches.seed is None else _Onwards(trainer, len(batches)),
+        collate_fn=_unchanged,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+        worker_init_fn=_leave_process_group,
+    )
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _leave_process_group(worker: int) -> None:
+    # A signal to the whole group would kill the workers before the run has been saved.
+    os.setpgrp()

@@ -1,0 +1,156 @@
+"""How long a run trains, and when it is validated."""
+
+import re
+import time
+from bisect import bisect_right
+from datetime import timedelta
+from math import ceil, inf
+from sys import maxsize
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from ocnode.errors import OcnodeError
+
+Duration = str | timedelta | dict[str, int]
+
+# Fractions of the budget. They crowd at the start, where small data sets begin to overfit.
+CHECKS = (0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+CHECK_STRIDE = 25  # steps; fewer change too little to be worth a check
+TRAINING_PER_CHECK = 9  # under a time limit, validation takes at most about a tenth of it
+
+_NUMBER = r"\d+(?:\.\d+)?"
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+def seconds(duration: Duration, key: str) -> float:
+    """Read 90s, 2m, 1h30m, HH:MM:SS, or Lightning's DD:HH:MM:SS, timedelta or dictionary."""
+    if isinstance(duration, dict):
+        duration = timedelta(**duration)
+    if isinstance(duration, timedelta):
+        total = duration.total_seconds()
+    elif re.fullmatch(f"({_NUMBER}[dhms])+", duration):
+        total = sum(float(n) * _UNITS[u] for n, u in re.findall(f"({_NUMBER})(.)", duration))
+    elif re.fullmatch(rf"(\d+:){{2,3}}{_NUMBER}", duration):
+        parts = zip(reversed(duration.split(":")), reversed(_UNITS.values()), strict=False)
+        total = sum(float(n) * unit for n, unit in parts)
+    else:
+        total = 0
+    if total <= 0:
+        raise OcnodeError(f"{key}={duration} is not a duration. Write 90s, 2m, 1h30m or 01:30:00.")
+    return total
+
+
+class Budget(Callback):
+    """Ends training at the first limit reached, and asks for validation on the way and at the end.
+
+    Its arguments are the Trainer's keys of the same names. `default_steps` applies when they
+    set no limit.
+    """
+
+    def __init__(
+        self,
+        default_steps: int | None = None,
+        max_steps: int = -1,
+        max_epochs: int | None = None,
+        max_time: Duration | None = None,
+        val_check_interval: float | Duration | None = None,
+        check_val_every_n_epoch: int | None = None,
+    ) -> None:
+        self.max_steps = _limit(max_steps, "trainer.max_steps")
+        self.max_epochs = _limit(max_epochs, "trainer.max_epochs")
+        self.max_seconds = inf if max_time is None else seconds(max_time, "trainer.max_time")
+        if min(self.max_steps, self.max_epochs, self.max_seconds) == inf:
+            self.max_steps = _limit(default_steps, "default_steps")
+            if self.max_steps == inf:
+                raise OcnodeError("Give trainer.max_steps, trainer.max_epochs or trainer.max_time.")
+        self.check_epochs = _limit(check_val_every_n_epoch, "trainer.check_val_every_n_epoch")
+        self.check_batches = self.check_seconds = inf
+        if isinstance(val_check_interval, str | timedelta | dict):
+            self.check_seconds = seconds(val_check_interval, "trainer.val_check_interval")
+        elif isinstance(val_check_interval, float) and 0 < val_check_interval <= 1:
+            self.check_epochs = val_check_interval
+        else:
+            self.check_batches = _limit(val_check_interval, "trainer.val_check_interval")
+
+        self.step = 0
+        self.elapsed = 0.0  # seconds of training, in all sittings, on the clock of rank 0
+        self.start_up = 0.0  # the first step's seconds, mostly compilation: not scheduled
+        self.checking = False  # whether validation follows the current step
+
+    @property
+    def used(self) -> float:
+        """The fraction of the budget that is spent."""
+        return min(max(self.step / self.max_steps, self._used_time), 1.0)
+
+    @property
+    def _used_time(self) -> float:
+        if self.elapsed >= self.max_seconds:
+            return 1.0
+        return (self.elapsed - self.start_up) / (self.max_seconds - self.start_up)
+
+    def clock(self) -> float:
+        """What `elapsed` would be by the clock of this process."""
+        return time.monotonic() - self._origin
+
+    def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
+        accumulate = trainer.accumulate_grad_batches
+        self.epoch_steps = ceil(trainer.num_training_batches / accumulate)
+        self.max_steps = min(self.max_steps, self.max_epochs * self.epoch_steps)
+        if self.max_steps < inf:
+            trainer.fit_loop.epoch_loop.max_steps = int(self.max_steps)
+        every = min(self.check_epochs * self.epoch_steps, self.check_batches / accumulate)
+        self.check_steps = inf if every == inf else max(int(every), 1)
+
+        self._origin = time.monotonic() - self.elapsed
+        self._checked_at, self._check_cost = self.elapsed, 0.0
+        self._marks = self._passed_marks()
+        trainer.should_stop = self.used == 1
+        # On resuming at an epoch's end, Lightning closes the epoch only if it expects validation.
+        trainer.val_check_batch = 1
+
+    def advance(self, trainer: Trainer, elapsed: float) -> None:
+        """Account for a batch. All ranks pass the same time, and so decide alike."""
+        stepped, after_check = trainer.global_step > self.step, self.checking
+        if after_check:
+            self._check_cost, self._checked_at = elapsed - self.elapsed, elapsed
+        self.step, self.elapsed = trainer.global_step, elapsed
+        if stepped and self.step == 1:
+            self.start_up = elapsed
+        trainer.should_stop |= stepped and self.used == 1
+        due = stepped and (trainer.should_stop or self._check_is_due())
+        self.checking = due and trainer.enable_validation
+        trainer.val_check_batch = 1 if self.checking else maxsize
+
+    def _check_is_due(self) -> bool:
+        marks = self._passed_marks()
+        since = self.elapsed - self._checked_at
+        hurried = self.max_seconds < inf and since < TRAINING_PER_CHECK * self._check_cost
+        if marks == self._marks or (hurried and self._automatic):
+            return False
+        self._marks = marks
+        return True
+
+    @property
+    def _automatic(self) -> bool:
+        return self.check_steps == self.check_seconds == inf
+
+    def _passed_marks(self) -> float:
+        if self._automatic:
+            by_steps = (self.step - self.step % CHECK_STRIDE) / self.max_steps
+            return bisect_right(CHECKS, max(by_steps, self._used_time))
+        return self.step // self.check_steps + self.elapsed // self.check_seconds
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"step": self.step, "elapsed": self.elapsed, "start_up": self.start_up}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.step, self.elapsed, self.start_up = state["step"], state["elapsed"], state["start_up"]
+
+
+def _limit(value: float | None, key: str) -> float:
+    if value is None or value == -1:
+        return inf
+    if value < 1:
+        raise OcnodeError(f"{key} must be at least 1, not {value}.")
+    return value

@@ -1,0 +1,83 @@
+"""The DataModule that every source of data extends."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+from lightning.pytorch import LightningDataModule
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from ocnode.errors import OcnodeError
+from ocnode.training.batches import Batches, loader
+
+
+class DataModule(LightningDataModule):
+    """Serves named splits in batches that resume exactly and count each sample once.
+
+    Args:
+        batch_size: Samples in a training step, on all devices together.
+        num_workers: Processes that fetch batches. Data held in memory is fastest without.
+    """
+
+    evaluation_batch_size: ClassVar[int | None] = None  # None stands for `batch_size`
+
+    splits: dict[str, Any]  # "train", "val", "test" and "predict", each with a length
+    description: dict[str, Any]  # plain data that shapes the model, saved with it
+    seed = 0  # the run's
+
+    def __init__(self, batch_size: int = 512, num_workers: int = 0) -> None:
+        super().__init__()
+        if batch_size < 1 or num_workers < 0:
+            raise OcnodeError("data.batch_size must be at least 1, data.num_workers at least 0.")
+        self.batch_size, self.num_workers = batch_size, num_workers
+
+    # What a source defines
+
+    def fingerprint(self) -> str:
+        """A text that changes whenever the data does."""
+        raise NotImplementedError
+
+    def load(self) -> None:
+        """Set `description`, and the "train", "val" and "test" splits."""
+        raise NotImplementedError
+
+    def load_new(self, split: str) -> None:
+        """Read data that the model was not trained on as `split`, following `description`."""
+        raise NotImplementedError
+
+    def fetch(self, split: str, indices: Tensor, share: slice, seed: int) -> Any:
+        """This rank's `share` of the samples at `indices`, collated.
+
+        Random numbers come from `seed`, which is the same on all ranks: draw them for all
+        `indices`, then take the share.
+        """
+        return self.splits[split][indices[share]]
+
+    def write_predictions(self, outputs: dict[str, Tensor], path: Path) -> None:
+        """Write outputs that have one row for each sample of the "predict" split."""
+        raise NotImplementedError
+
+    # What it inherits
+
+    def size(self, split: str) -> int:
+        return len(self.splits[split])
+
+    def train_dataloader(self) -> DataLoader:
+        return self._loader("train", self.batch_size, self.seed)
+
+    def val_dataloader(self) -> DataLoader:
+        return self._loader("val", self.evaluation_batch_size or self.batch_size)
+
+    def test_dataloader(self) -> DataLoader:
+        return self._loader("test", self.evaluation_batch_size or self.batch_size)
+
+    def predict_dataloader(self) -> DataLoader:
+        return self._loader("predict", self.evaluation_batch_size or self.batch_size)
+
+    def _loader(self, split: str, batch_size: int, seed: int | None = None) -> DataLoader:
+        assert self.trainer is not None
+        rank, ranks = self.trainer.global_rank, self.trainer.world_size
+        fetch = partial(self.fetch, split)
+        batches = Batches(fetch, self.size(split), batch_size, rank, ranks, seed)
+        return loader(batches, self.num_workers, self.trainer)

@@ -1,0 +1,43 @@
+"""Which settings make a run the run that it is."""
+
+from collections.abc import Mapping
+from typing import Any
+
+# Changing these alters where or how fast a run trains, but not what it learns.
+_FREE = ("model.compile", "model.gradient", "data.path", "data.num_workers")
+_FIXED_IN_TRAINER = (
+    "accumulate_grad_batches",
+    "gradient_clip_algorithm",
+    "gradient_clip_val",
+    "precision",
+)
+
+
+def flattened(node: Any) -> Any:
+    """A config under the keys that users type: without the levels named `init_args`."""
+    if isinstance(node, list):
+        return [flattened(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    own = {key: value for key, value in node.items() if key != "init_args"}
+    return {key: flattened(value) for key, value in (own | node.get("init_args", {})).items()}
+
+
+def identity(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that must not change when a run is resumed, by dotted key."""
+    fixed = {key: config[key] for key in ("seed", "init_from", "model", "data")}
+    fixed["trainer"] = {key: config["trainer"][key] for key in _FIXED_IN_TRAINER}
+    settings = _dotted(flattened(fixed))
+    return {k: v for k, v in settings.items() if ".".join(k.split(".")[:2]) not in _FREE}
+
+
+def differences(saved: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    """Each key whose value differs, in words; empty if there is none."""
+    keys = [key for key in {**saved, **new} if saved.get(key) != new.get(key)]
+    return "; ".join(f"{key} is {saved.get(key)} there and {new.get(key)} here" for key in keys)
+
+
+def _dotted(node: Any, prefix: str = "") -> dict[str, Any]:
+    if not isinstance(node, dict):
+        return {prefix[:-1]: node}
+    return {k: v for key in node for k, v in _dotted(node[key], f"{prefix}{key}.").items()}

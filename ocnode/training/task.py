@@ -1,0 +1,204 @@
+"""The LightningModule that every task extends."""
+
+from dataclasses import replace
+from math import inf
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import torch
+from lightning.pytorch import LightningModule
+from lightning.pytorch.cli import OptimizerCallable
+from torch import Tensor, nn
+
+from ocnode import checkpoint
+from ocnode.errors import OcnodeError
+from ocnode.numerics import GradientMethod, Scheme, Solver
+from ocnode.numerics.compilation import pays_off
+from ocnode.training.batches import Batch, derive_seed
+from ocnode.training.budget import Budget
+from ocnode.training.data import DataModule
+from ocnode.training.schedule import Schedule
+from ocnode.training.stopping import Diverged
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from torchmetrics import MetricCollection
+
+Stage = Literal["val", "test"]
+
+
+class Task(LightningModule):
+    """Trains, evaluates and saves one plain `model`. docs/extending.md shows a subclass.
+
+    Args:
+        scheme: The rule for one step of the solver.
+        steps: Solver steps in training.
+        gradient: How the solve is differentiated.
+        optimizer: An optimiser's class and arguments.
+        schedule: How the learning rate follows the budget.
+        compile: Whether to compile the solver. "auto" does so for runs long enough to gain.
+    """
+
+    monitor: ClassVar[str]  # selects checkpoints and ranks sweeps, so no loss weight may enter it
+    mode: ClassVar[Literal["min", "max"]] = "min"
+    logged: ClassVar[tuple[str, ...]]  # what it logs besides `monitor.SHARED_KEYS`
+
+    model: Any
+    budget: Budget
+
+    def __init__(
+        self,
+        scheme: Scheme,
+        steps: int,
+        gradient: GradientMethod,
+        optimizer: OptimizerCallable,
+        schedule: Schedule,
+        compile: bool | Literal["auto"] = "auto",
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters(logger=False)
+        self.solver = Solver(scheme, steps, gradient, compile is True)
+        self.make_optimizer, self.schedule, self.compiles = optimizer, schedule, compile
+        self.scores: dict[str, float] = {}  # of the latest evaluation of the current weights
+        self.generator = torch.Generator()  # in the same state on all ranks when a step begins
+
+    # What a task defines
+
+    def recipe(self, description: dict[str, Any]) -> dict[str, Any]:
+        """The model as plain data, from `self.hparams` and the DataModule's description."""
+        raise NotImplementedError
+
+    def initialise(self, data: DataModule) -> None:
+        """Fit what a new model takes from the training data, such as its scaling."""
+
+    def prepare(self, data: DataModule) -> None:
+        """Adapt the data to the model, once, before any of it is evaluated."""
+
+    def objective(self, batch: Batch) -> dict[str, Tensor]:
+        """Named means over this rank's samples. The one named "loss" is minimised."""
+        raise NotImplementedError
+
+    def begin_evaluation(self, stage: Stage, data: DataModule) -> "MetricCollection":
+        """Fresh metrics. Called on every rank."""
+        raise NotImplementedError
+
+    def evaluate(self, metrics: Any, batch: Batch) -> None:
+        """Update the metrics with this rank's samples."""
+        raise NotImplementedError
+
+    def end_evaluation(self, stage: Stage, metrics: Any) -> dict[str, Any]:
+        """Named scalars over the samples of all ranks. Called on every rank."""
+        return metrics.compute()
+
+    def predict(self, batch: Batch) -> dict[str, Tensor]:
+        """Named outputs with one row for each of this rank's samples."""
+        raise NotImplementedError
+
+    def figures(self, data: DataModule) -> dict[str, "Figure"]:
+        return {}
+
+    # What it inherits
+
+    def build(self, data: DataModule, weights: dict[str, Tensor] | None = None) -> None:
+        """Construct the model exactly as `ocnode.load` will, with saved weights or new ones."""
+        self.model_recipe = self.recipe(data.description)
+        self.model = checkpoint.build(self.model_recipe, checkpoint.class_paths(self.model_recipe))
+        if weights is None:
+            self.initialise(data)
+        else:
+            _load_weights(self.model, weights)
+        self.prepare(data)
+
+    def on_load_checkpoint(self, saved: dict[str, Any]) -> None:
+        if not hasattr(self, "model"):  # as in `load_from_checkpoint`
+            self.model_recipe = saved["ocnode"]["model"]
+            self.model = checkpoint.build(self.model_recipe, checkpoint.class_paths(self.hparams))
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        try:
+            optimizer = self.make_optimizer([p for p in self.parameters() if p.requires_grad])
+        except (TypeError, ValueError) as error:
+            raise OcnodeError(f"model.optimizer: {error}") from error
+        self._peaks = [group["lr"] for group in optimizer.param_groups]
+        return optimizer
+
+    def on_train_start(self) -> None:
+        if self.compiles == "auto":
+            limits = (self.budget.max_seconds, self.budget.max_steps)
+            seconds, steps = (None if limit == inf else int(limit) for limit in limits)
+            self.solver = replace(self.solver, compile=pays_off(seconds, steps))
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        self.scores = {}
+        factor = self.schedule(self.budget.used)
+        for group, peak in zip(self.trainer.optimizers[0].param_groups, self._peaks, strict=True):
+            group["lr"] = peak * factor
+        # Seeding every step leaves no random state to save, and none for validation to disturb.
+        seed = self.trainer.datamodule.seed
+        self.generator.manual_seed(derive_seed(seed, "noise", batch.number))
+        own_seed = derive_seed(seed, "rank", batch.number, self.global_rank)
+        torch.default_generator.manual_seed(own_seed)
+        if self.on_gpu:
+            torch.cuda.manual_seed(own_seed)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        terms = self.objective(batch)
+        # DDP averages the ranks evenly, though their shares may differ by a sample.
+        if (weight := batch.count * self.trainer.world_size / batch.size) != 1:
+            terms = {name: value * weight for name, value in terms.items()}
+        self.terms = {name: value.detach() for name, value in terms.items()}
+        return {"loss": terms["loss"]}
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        gradients = [p.grad for p in self.parameters() if p.grad is not None]
+        self.gradient_norm = nn.utils.get_total_norm(gradients)
+        # Looking would make a GPU wait, so there the check is left to the next log.
+        if self.gradient_norm.is_cpu and not self.gradient_norm.isfinite():
+            raise Diverged("loss or its gradient", self.global_step + 1)
+
+    def on_validation_epoch_start(self) -> None:
+        self._begin("val")
+
+    def on_test_epoch_start(self) -> None:
+        self._begin("test")
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        if batch.count:
+            with self._full_precision():
+                self.evaluate(self._evaluation[1], batch)
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        self.validation_step(batch, batch_idx)
+
+    def on_validation_epoch_end(self) -> None:
+        stage, metrics = self._evaluation
+        with self._full_precision():
+            values = self.end_evaluation(stage, metrics)
+        self.scores = {f"{stage}/{name}": float(value) for name, value in values.items()}
+        self.log_dict(self.scores, logger=False)  # for callbacks such as EarlyStopping
+
+    def on_test_epoch_end(self) -> None:
+        self.on_validation_epoch_end()
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
+        with self._full_precision():
+            outputs = self.predict(batch) if batch.count else {}
+        return {name: value.detach().cpu() for name, value in outputs.items()}
+
+    def _begin(self, stage: Stage) -> None:
+        with self._full_precision():
+            metrics = self.begin_evaluation(stage, self.trainer.datamodule)
+        # In a tuple, the metrics stay out of the module's state and so out of checkpoints.
+        self._evaluation = (stage, metrics.to(self.device))
+
+    def _full_precision(self) -> torch.autocast:
+        return torch.autocast(self.device.type, enabled=False)
+
+
+def _load_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
+    try:
+        model.load_state_dict(weights, assign=True)
+    except RuntimeError as error:
+        first = str(error).splitlines()[1].strip()
+        raise OcnodeError(
+            f"The saved weights do not fit this model; give the model keys of their run. {first}"
+        ) from error
