@@ -68,7 +68,7 @@ def select_numeric(
     values = numeric_values(frame, names, path)
     kept = _complete_rows(values, names, frame.index, path)
     values = values if kept.all() else values[kept]
-    _check_rows(*values.shape, path)
+    _check_rows(len(values), len(names), path)
 
     candidates = names
     is_constant = np.ptp(values, axis=0) == 0
@@ -174,13 +174,13 @@ def _dependencies(values: np.ndarray, order: np.ndarray) -> Iterator[tuple[int, 
         covariance += block.T @ block / n
 
     sample = values[:: n // SAMPLE_ROWS + 1]
-    centred = (sample - mean) / size
+    centred = (sample - np.median(sample, axis=0)) / size
     rounding = np.stack([_rounding_steps(column) for column in sample.T], axis=1) / size
-    spread = np.array([_spread(column) for column in centred.T])
+    spread = np.array([_spread(column) or 1.0 for column in centred.T])
     noise = np.mean(rounding**2, axis=0) / 12
     # Counts and flags move in steps as large as their spread: those are exact, not rounded.
     is_rounded = noise < 0.01 * np.diag(covariance)
-    noise, reach = noise * is_rounded, rounding.max(axis=0) / 2 * is_rounded
+    noise, rounding = noise * is_rounded, rounding * is_rounded
 
     whitening, rank = np.zeros((d, d)), 0
     for at in order:
@@ -188,14 +188,16 @@ def _dependencies(values: np.ndarray, order: np.ndarray) -> Iterator[tuple[int, 
         relation = np.append(-(basis @ covariance[:at, at]) @ basis, 1.0)
         variance = relation @ covariance[: at + 1, at]
         negligible = 1e-13 * covariance[at, at]
-        if variance * n / (n - rank - 1) <= 2 * relation**2 @ noise[: at + 1] + 10 * negligible:
+        explained = 2 * relation**2 @ noise[: at + 1] + 10 * negligible
+        if variance * n / (n - rank - 1) <= explained:
             # One huge outlier also makes columns look collinear, so the rows have the last word.
-            residual = np.abs(centred[:, : at + 1] @ relation).max()
-            exact = 1e-9 * spread[at]
-            if residual <= 1.5 * np.abs(relation) @ reach[: at + 1] + 1e-6 * spread[at]:
+            residual = centred[:, : at + 1] @ relation
+            residual = np.abs(residual - np.median(residual)) / spread[at]
+            reach = rounding[:, : at + 1] @ np.abs(relation) / spread[at]
+            if np.mean(residual <= 0.75 * reach + 1e-6) > 0.95:
                 weights = np.abs(relation[:at]) * np.sqrt(np.diag(covariance)[:at])
                 floor = min(weights.max(), 3 * np.sqrt(max(variance, negligible)))
-                yield int(at), np.flatnonzero(weights >= floor), bool(residual <= exact)
+                yield int(at), np.flatnonzero(weights >= floor), bool(residual.max() < 1e-9)
                 continue
         if variance > negligible:
             whitening[rank, : at + 1] = relation / np.sqrt(variance)

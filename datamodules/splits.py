@@ -128,9 +128,11 @@ def _hash_rows(values: np.ndarray, shuffle: Generator | None = None) -> np.ndarr
 
 
 def _repeat_by_chance(values: np.ndarray, repeats: int, rng: Generator) -> bool:
-    if values.shape[1] == 1:  # chance repeats fill neighbouring points of a grid
-        gaps = np.diff(np.unique(values))
-        return len(gaps) == 0 or bool(np.median(gaps) < 2.5 * gaps.min())
+    for column in values.T:
+        gaps = np.diff(np.unique(column))
+        # A coarse column has few values, or fills neighbouring points of a grid.
+        if len(gaps) > 20 and np.median(gaps) > 2.5 * np.quantile(gaps, 0.1):
+            return False
     # Shuffling each column on its own breaks up copies, but not coincidences.
     shuffled = np.sort(_hash_rows(values, shuffle=rng))
     return bool((shuffled[1:] == shuffled[:-1]).sum() > repeats / 2)

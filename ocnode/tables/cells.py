@@ -13,14 +13,16 @@ MISSING = (
     *("NaN", "nan", "NAN", "-nan", "NULL", "Null", "null", "None", "none", "missing"),
 )
 
-_NUMBER = (
-    r"^[-+−]?(([0-9]+|[1-9][0-9]{{0,2}}([{thousands}'’\xa0\u202f][0-9]{{3}})+)([{mark}][0-9]*)?"
-    r"|[{mark}][0-9]+)([eE][-+−]?[0-9]+)?$|^[-+]?(?i:inf|infinity)$"
-).replace(r"\u202f", "\u202f")
-NUMBER = {
-    "point": _NUMBER.format(mark=".", thousands=","),
-    "comma": _NUMBER.format(mark=",", thousands="."),
-}
+_GROUPING = "'’\xa0\u202f"  # between thousands, whatever the decimal mark
+
+
+def _number_pattern(mark: str, thousands: str) -> str:
+    whole = f"([0-9]+|[1-9][0-9]?[0-9]?([{thousands}{_GROUPING}][0-9][0-9][0-9])+)"
+    finite = f"({whole}([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+−]?[0-9]+)?"
+    return f"^[-+−]?({finite}|(?i:inf|infinity))$"
+
+
+NUMBER = {"point": _number_pattern(".", ","), "comma": _number_pattern(",", ".")}
 _ANY_NUMBER = "|".join(NUMBER.values())
 _IDENTIFIER = r"^[-+]?0[0-9]|^\+[0-9]{7}"  # 007, or a telephone number
 
@@ -30,11 +32,6 @@ FORMULA = r"'*[-+=@]."
 
 def is_number(cell: str) -> bool:
     return re.match(_ANY_NUMBER, cell) is not None
-
-
-def unguarded(cells: pa.Array) -> pa.Array:
-    """Remove the apostrophe that `write_table` puts before a formula."""
-    return pc.replace_substring_regex(cells, f"(?s)^'({FORMULA})", r"\1")
 
 
 def without(cells: pa.Array, spellings: tuple[str, ...]) -> pa.Array:
@@ -57,7 +54,7 @@ def typed_columns(
         elif _all(pc.is_in(pc.ascii_lower(filled[name].drop_null()), pa.array(["true", "false"]))):
             typed[name] = pc.equal(pc.ascii_lower(filled[name]), "true")
         else:
-            typed[name] = unguarded(without(cells, ("",)))  # here NA may be Namibia
+            typed[name] = without(cells, ("",))  # here NA may be Namibia
     return typed
 
 
@@ -99,7 +96,8 @@ def _decimal_mark(columns: dict[str, pa.Array], rows: pa.Array, path: Path) -> s
 
 
 def contains(cells: pa.Array, sign: str) -> bool:
-    characters = cells.buffers()[2]  # a hundred times faster than searching cell by cell
+    """Whether any cell may hold the sign. Far quicker than searching cell by cell."""
+    characters = cells.buffers()[2]
     return characters is not None and sign.encode() in characters.to_pybytes()
 
 
@@ -108,13 +106,13 @@ def _numbers(cells: pa.Array, decimal: str) -> pa.Array:
     if decimal == "point" and (numbers := _cast(cells)) is not None:
         return numbers
     plain = cells
-    for sign in "." if decimal == "comma" else ",", *"'’\xa0\u202f":
+    for sign in "." if decimal == "comma" else ",", *_GROUPING:
         plain = _replace(plain, sign, "")
     plain = _replace(_replace(plain, ",", "."), "−", "-")
     is_valid = pc.match_substring_regex(cells, NUMBER[decimal])
     if _all(is_valid) and (numbers := _cast(plain)) is not None:
         return numbers
-    return unguarded(pc.if_else(is_valid, plain, cells))
+    return pc.if_else(is_valid, plain, cells)
 
 
 def _replace(cells: pa.Array, sign: str, other: str) -> pa.Array:

@@ -1,4 +1,4 @@
-"""Delimited text: charset-normalizer decodes it, CleverCSV finds the separator, Arrow parses."""
+"""Delimited text: chardet decodes it, CleverCSV finds the separator, Arrow parses."""
 
 import csv
 import gzip
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 import clevercsv
 import numpy as np
 import pyarrow as pa
@@ -16,12 +16,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ocnode.errors import OcnodeError, notify
-from ocnode.tables.cells import contains, is_number
-from ocnode.tables.format import SEPARATORS, TableFormat, check_size
+from ocnode.tables.cells import FORMULA, contains, is_number
+from ocnode.tables.format import MAX_BYTES, SEPARATORS, TableFormat, check_size
 from ocnode.tables.layout import SAMPLE_ROWS, Layout, assemble, extent, find_layout, is_comment
 from ocnode.tables.wording import listed
 
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 
 def read_delimited(path: Path, format: TableFormat) -> tuple[pa.Table, np.ndarray]:
@@ -32,29 +32,52 @@ def read_delimited(path: Path, format: TableFormat) -> tuple[pa.Table, np.ndarra
     layout = find_layout(_records(text, separator), format, path)
     columns, rows = _parse(text, separator, layout, format, path)
     del text
+    columns = [_unguarded(cells) for cells in columns]
+    layout.header = layout.header and _unguarded(pa.array(layout.header)).to_pylist()
     return assemble(columns, rows, layout, format, path)
 
 
+def _unguarded(cells: pa.Array) -> pa.Array:
+    """Remove the apostrophe that `write_table` puts before a formula."""
+    if not contains(cells, "'"):
+        return cells
+    return pc.replace_substring_regex(cells, f"(?s)^'({FORMULA})", r"\1")
+
+
+def _read_bytes(path: Path) -> bytes:
+    if path.suffix.lower() != ".gz":
+        check_size(path, size=path.stat().st_size)
+        return path.read_bytes()
+    with gzip.open(path) as file:
+        # Seeking unpacks without keeping anything, so an oversized archive costs no memory.
+        check_size(path, size=file.seek(MAX_BYTES + 1))
+        file.seek(0)
+        return file.read()
+
+
 def _read_utf8(path: Path, encoding: str | None) -> bytes:
-    check_size(path, size=path.stat().st_size)
-    content = bytearray()
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        while block := file.read(2**24):
-            content += block
-            check_size(path, size=len(content))
-    candidates = [encoding] if encoding else ENCODINGS
-    match = charset_normalizer.from_bytes(content, cp_isolation=candidates, threshold=10).best()
-    if match is None or "\0\0\0" in str(match)[:4096]:
+    content = _read_bytes(path)
+    used = (
+        encoding
+        or chardet.detect(content, max_bytes=len(content) + 1, include_encodings=ENCODINGS)[
+            "encoding"
+        ]
+    )
+    try:
+        text = content.decode(used or "utf-8")
+    except (UnicodeError, LookupError) as error:
         raise OcnodeError(
-            f"{path} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
-            "Name its encoding, as in data.format.encoding=cp1251, or save it again as UTF-8."
-        )
-    if not encoding and not match.encoding.startswith(("utf", "ascii")):
+            f"{path} could not be read as text: {error}. Save it as UTF-8 CSV, "
+            "or name its encoding, as in data.format.encoding=cp1251."
+        ) from error
+    if used is None and "\0\0" in text:
+        raise OcnodeError(f"{path} holds binary data, not a table. Save it as CSV or Parquet.")
+    if used == "Windows-1252" and not encoding and not text.isascii():
         notify(
-            f"{path} is not UTF-8 and was read as {match.encoding}. If its letters look wrong, "
+            f"{path} is not UTF-8 and was read as {used}. If its letters look wrong, "
             "name its encoding, as in data.format.encoding=cp1251."
         )
-    return str(match).removeprefix("\ufeff").encode()
+    return text.removeprefix("\ufeff").encode()
 
 
 def _lines(text: bytes) -> io.TextIOWrapper:
@@ -69,7 +92,7 @@ def _sniff(text: bytes, path: Path) -> str:
     content = (line.strip("\r\n") for line in _lines(text) if line.strip() and line[0] != "#")
     lines = list(islice(content, 60))
     # Titles and names hold all sorts of punctuation, so the rows below them decide.
-    lines = [line[:1000] for line in lines[len(lines) // 3 :]] or [""]
+    lines = [line[:1000].replace("\0", "") for line in lines[len(lines) // 3 :]] or [""]
     words = lines[-1].split()
     is_spaced = len(words) > 1 and all(is_number(word) and "," not in word for word in words)
     candidates = [",", ";", "\t", "|"]
@@ -140,15 +163,13 @@ def _parse(
         table, rows = table.take(np.argsort(rows)), np.sort(rows)
 
     columns = [cells.combine_chunks() for cells in table.columns]
-    if layout.header and (cells_named := len(layout.header)) < width:
-        is_beyond = [pc.utf8_trim_whitespace(cells) for cells in columns[cells_named:]]
-        if any(pc.not_equal(cells, "").true_count for cells in is_beyond):
-            raise OcnodeError(
-                f"{path}: row {layout.start - 1} has {cells_named} names, but the rows below have "
-                f"{width} cells. Name every column. If it is a title, type "
-                f"{format.skipping(layout.start - 1)}; if the commas are decimal marks, type "
-                "data.format.separator=semicolon."
-            )
+    unnamed = columns[len(layout.header) :] if layout.header else []
+    if any(pc.match_substring_regex(cells, r"\S").true_count for cells in unnamed):
+        raise OcnodeError(
+            f"{path}: the rows have {width} cells, but row {layout.start - 1} names only {named}. "
+            f"Name every column. If that row is a title, type {format.skipping(layout.start - 1)}; "
+            "if the commas are decimal marks, type data.format.separator=semicolon."
+        )
     if b'"' in text:
         _check_quotes(columns, rows, text.count(b'"'), path)
     return columns, rows

@@ -8,6 +8,7 @@ from ocnode.errors import OcnodeError
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 MAX_BYTES = 4 * 2**30
+MAX_SHEET_CELLS = 50_000_000
 MAX_COLUMNS = 16_384  # as in a spreadsheet
 
 
@@ -41,6 +42,13 @@ class TableFormat:
     def skipping(self, *rows: int) -> str:
         """What to type to leave out these rows as well."""
         return f"data.format.skip=[{','.join(map(str, sorted({*self.skip, *rows})))}]"
+
+
+def unreadable(path: Path, error: Exception) -> OcnodeError:
+    return OcnodeError(
+        f"{path} could not be read: {str(error).rstrip('.')}. "
+        "Check that the file is whole and that its suffix matches its contents."
+    )
 
 
 def check_size(path: Path, *, size: int = 0, columns: int = 0) -> None:

@@ -13,11 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ocnode.errors import OcnodeError, notify
-from ocnode.tables.cells import MISSING, is_number, typed_columns, unguarded
+from ocnode.tables.cells import MISSING, is_number, typed_columns
 from ocnode.tables.format import TableFormat, check_size
 from ocnode.tables.wording import listed
 
 SAMPLE_ROWS = 200
+
+Rows = dict[int, list[str]]  # cells by row number
 
 
 @dataclass
@@ -42,45 +44,31 @@ def is_comment(cells: list[str]) -> bool:
 
 
 def find_layout(rows: Iterable[list[str]], format: TableFormat, path: Path) -> Layout:
-    """Tell the titles, comments and header at the top of a file from its data."""
-    stripped = ((row, [cell.strip() for cell in cells]) for row, cells in enumerate(rows, 1))
-    comments: dict[int, list[str]] = {}
-    sample: dict[int, list[str]] = {}
-    for row, cells in stripped:
-        if any(cells) and row not in format.skip:
-            check_size(path, columns=extent(cells))
-            # "#12" is an identifier rather than a comment.
-            is_note = is_comment(cells) and not re.match(r"#[-.]?\d", cells[0])
-            (comments if is_note else sample)[row] = cells
-            if len(sample) == SAMPLE_ROWS:
-                break
-    if not sample:
-        raise OcnodeError(f"{path} is empty: it has no rows of data.")
-
+    """Tell the titles, comments, header and units at the top of a file from its data."""
+    sample, comments = _top_rows(rows, format, path)
     first = next(iter(sample))
     if format.header is not None:
         return Layout(sample[first], first + 1) if format.header else Layout(None, first)
 
     extents = Counter(map(extent, sample.values()))
     width = max(extents, key=lambda cells: (extents[cells], cells))
-    full = next(row for row, cells in sample.items() if extent(cells) >= width)
-    if full > first and _is_header(full, sample):
-        titles = [row for row in sample if row < full]
-        if len(titles) < len(sample) / 2 or not any(map(is_number, sample[titles[-1]])):
-            notify(f"{path}: left out the rows above the header in row {full}: {listed(titles)}.")
-            return Layout(sample[full], full + 1)
-    if _is_header(first, sample):
-        if any(map(is_number, sample[first])):
+    if (row := _header_row(sample, width)) is not None:
+        if titles := [title for title in sample if title < row]:
+            notify(f"{path}: left out the rows above the header in row {row}: {listed(titles)}.")
+        if any(map(is_number, sample[row])):
             notify(
-                f"{path}: took row {first} for the column names, although it holds numbers. "
+                f"{path}: took row {row} for the column names, although it holds numbers. "
                 "If it is data, type data.format.header=false."
             )
-        return Layout(sample[first], first + 1)
+        if _is_second_header(row + 1, sample):
+            notify(f"{path}: left out row {row + 1}, which has units or other words, not numbers.")
+            return Layout(sample[row], row + 2)
+        return Layout(sample[row], row + 1)
 
     # numpy.savetxt writes its header as a comment, and "#" is a common name for a counter.
     if above := comments.get(first - 1):
-        names = [above[0].lstrip("# "), *above[1:]]
-        names = names[1:] if above[0] == "#" and len(names) > len(sample[first]) else names
+        is_apart = above[0] == "#" and len(above) > len(sample[first])
+        names = above[1:] if is_apart else [above[0].lstrip("# ") or "#", *above[1:]]
         if len(sample[first]) >= extent(names) >= width:
             notify(f"{path}: took the column names from the comment in row {first - 1}.")
             return Layout(names, first)
@@ -91,24 +79,68 @@ def find_layout(rows: Iterable[list[str]], format: TableFormat, path: Path) -> L
     return Layout(None, first)
 
 
-def _is_header(row: int, sample: dict[int, list[str]]) -> bool:
+def _top_rows(rows: Iterable[list[str]], format: TableFormat, path: Path) -> tuple[Rows, Rows]:
+    """The first filled rows, and the comments among them."""
+    sample: Rows = {}
+    comments: Rows = {}
+    for row, padded in enumerate(rows, 1):
+        cells = [cell.strip() for cell in padded]
+        if any(cells) and row not in format.skip:
+            check_size(path, columns=extent(cells))
+            # "#12" and "#ff0000" are identifiers.
+            is_data = re.match(r"#\S", cells[0]) and any(map(is_number, [cells[0][1:], *cells]))
+            (comments if is_comment(cells) and not is_data else sample)[row] = cells
+            if len(sample) == SAMPLE_ROWS:
+                break
+    if not sample:
+        raise OcnodeError(f"{path} is empty: it has no rows of data.")
+    return sample, comments
+
+
+def _header_row(sample: Rows, width: int) -> int | None:
+    """Titles are narrower than the table, and names of column groups have gaps."""
+    first = next(iter(sample))
+    row = next(row for row, cells in sample.items() if extent(cells) >= width)
+    if _is_second_header(row + 1, sample) and sample[row].count("") > sample[row + 1].count("") + 1:
+        return row + 1
+    has_numbers = any(_is_value(cell) for cells in sample.values() for cell in cells)
+    is_set_apart = has_numbers or row - 1 not in sample or extent(sample[row - 1]) == 1
+    if is_set_apart and _is_header(row, sample):
+        return row
+    return first if _is_header(first, sample) else None
+
+
+def _is_header(row: int, sample: Rows) -> bool:
     cells = sample[row]
     if not any(map(_is_value, cells)):
         return any(cell not in MISSING for cell in cells)
-    below = list(islice((other for number, other in sample.items() if number > row), 20))
-    for at, cell in enumerate(cells):
-        column = [other[at] for other in below if at < len(other) and other[at] not in MISSING]
-        if not _is_value(cell) and cell not in MISSING and column and all(map(_is_value, column)):
-            return True
     # pandas numbers the columns of a frame that has no names.
     names = cells[1:] if cells[0] == "" else cells
-    is_counted = len(names) > 1 and names == [str(at) for at in range(len(names))]
-    return is_counted and not all(cell.lstrip("-").isdigit() for other in below for cell in other)
+    if len(names) > 1 and names == [str(at) for at in range(len(names))]:
+        return cells[0] == "" or any("." in cell for other in sample.values() for cell in other)
+    return _words_over_values(row, sample) > 0
+
+
+def _is_second_header(row: int, sample: Rows) -> bool:
+    if row not in sample or any(map(_is_value, sample[row])):
+        return False
+    return _words_over_values(row, sample) > 1
+
+
+def _words_over_values(row: int, sample: Rows) -> int:
+    """The number of columns of values that have a word in this row."""
+    below = list(islice((cells for other, cells in sample.items() if other > row), 20))
+    count = 0
+    for at, cell in enumerate(sample[row]):
+        if cell not in MISSING and not _is_value(cell):
+            column = [cells[at] for cells in below if at < len(cells) and cells[at] not in MISSING]
+            count += sum(map(_is_value, column)) > 0.8 * len(column)
+    return count
 
 
 def _is_value(cell: str) -> bool:
     """Whether the cell is a number, a date or a code of digits, which names seldom are."""
-    return is_number(cell) or re.fullmatch(r"\W*\d[\d\WTZ]*", cell) is not None
+    return is_number(cell) or re.fullmatch(r"[-+(]?\d[\d\WTZ]*", cell) is not None
 
 
 def assemble(
@@ -122,12 +154,12 @@ def assemble(
     is_filled = reduce(pc.or_, filled).to_numpy(zero_copy_only=False)
     kept = is_filled & ~np.isin(rows, format.skip)
     if not kept.any():
-        raise OcnodeError(f"{path} has column names, but no rows of data.")
+        raise OcnodeError(f"{path} has no rows of data, only column names or comments.")
     gaps = rows[~is_filled & (rows > rows[kept][0]) & (rows < rows[kept][-1])]
     if len(gaps):
         notify(f"{path}: left out the blank rows {listed(gaps)}.")
 
-    header = unguarded(pa.array(layout.header or [], pa.string())).to_pylist()
+    header = list(layout.header or [])
     header += [""] * (len(columns) - len(header))
     names, kept_columns = [], []
     for at, name in enumerate(header):

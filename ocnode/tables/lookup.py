@@ -19,22 +19,23 @@ _PLAIN_NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 
 def find_columns(frame: pd.DataFrame, names: Sequence[str], path: str | Path) -> list[str]:
     """The table's own spelling of each name. Case and spacing count only to tell names apart."""
+    return [name if name in frame.columns else _match(frame, str(name), path) for name in names]
+
+
+def _match(frame: pd.DataFrame, name: str, path: str | Path) -> str:
     alike: dict[str, list[str]] = {}
-    for column in frame.columns:
+    for column in frame.columns.tolist():
         alike.setdefault(_folded(column), []).append(column)
-    found = []
-    for name in map(str, names):
-        matches = [name] if name in frame.columns else alike.get(_folded(name), [])
-        if len(matches) != 1:
-            keys = difflib.get_close_matches(_folded(name), alike)
-            near = matches or [column for key in keys for column in alike[key]]
-            raise OcnodeError(
-                f"{path} has no column '{name}'. "
-                + (f"Did you mean {listed(near)}? " if near else "")
-                + f"Its columns are {listed(frame.columns, limit=30)}."
-            )
-        found.append(matches[0])
-    return found
+    matches = alike.get(_folded(name), [])
+    if len(matches) == 1:
+        return matches[0]
+    keys = difflib.get_close_matches(_folded(name), alike)
+    near = matches or [column for key in keys for column in alike[key]]
+    raise OcnodeError(
+        f"{path} has no column '{name}'. "
+        + (f"Did you mean {listed(near)}? " if near else "")
+        + f"Its columns are {listed(frame.columns, limit=30)}."
+    )
 
 
 def numeric_values(frame: pd.DataFrame, names: Sequence[str], path: str | Path) -> np.ndarray:

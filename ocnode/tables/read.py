@@ -10,9 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from ocnode.errors import OcnodeError
-from ocnode.tables.format import TableFormat, check_size
-from ocnode.tables.layout import assemble, check_names, default_names, find_layout
-from ocnode.tables.wording import listed
+from ocnode.tables.format import TableFormat, check_size, unreadable
+from ocnode.tables.layout import check_names, default_names
 
 
 def read_table(path: str | Path, format: TableFormat | None = None) -> pd.DataFrame:
@@ -37,18 +36,11 @@ def read_table(path: str | Path, format: TableFormat | None = None) -> pd.DataFr
     except OcnodeError:
         raise
     except (OSError, *DAMAGE) as error:
-        raise _unreadable(path, error) from error
+        raise unreadable(path, error) from error
     if not table.num_rows or not table.num_columns:
         raise OcnodeError(f"{path} is empty: it has no rows of data.")
     frame = pd.DataFrame({name: _series(table[name]) for name in table.column_names}, copy=False)
     return frame.set_axis(pd.Index(rows, name="row"))
-
-
-def _unreadable(path: Path, error: Exception) -> OcnodeError:
-    return OcnodeError(
-        f"{path} could not be read: {str(error).rstrip('.')}. "
-        "Check that the file is whole and that its suffix matches its contents."
-    )
 
 
 def _series(cells: pa.ChunkedArray) -> pd.Series:
@@ -65,49 +57,9 @@ def _read_text(path: Path, format: TableFormat) -> tuple[pa.Table, np.ndarray]:
 
 
 def _read_workbook(path: Path, format: TableFormat) -> tuple[pa.Table, np.ndarray]:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+    from ocnode.tables.workbook import read_workbook
 
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            check_size(path, size=sum(member.file_size for member in archive.infolist()))
-    try:
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            if format.sheet is not None and format.sheet not in book.sheet_names:
-                raise OcnodeError(
-                    f"{path} has no sheet '{format.sheet}'. Its sheets: {listed(book.sheet_names)}."
-                )
-            sheets = book.sheets_metadata
-            names = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-            names = names if format.sheet is None else [format.sheet]
-            names = (
-                [name for name in names if book.get_sheet_by_name(name).height]
-                if names[1:]
-                else names
-            )
-            if len(names) > 1:
-                raise OcnodeError(
-                    f"{path} has several sheets: {listed(names)}. "
-                    f"Choose one, as in 'data.format.sheet={names[0]}'."
-                )
-            sheet = book.get_sheet_by_name(names[0]) if names else book.get_sheet_by_index(0)
-            values = sheet.to_python(skip_empty_area=False)
-            margin = sheet.start[1] if sheet.start else 0
-    except CalamineError as error:
-        raise _unreadable(path, error) from error
-
-    mark = "," if format.decimal == "comma" else "."
-    rows = [[_spelt(value, mark) for value in row[margin:]] for row in values]
-    layout = find_layout(rows, format, path)
-    body = rows[layout.start - 1 :]
-    columns = [pa.array([row[at] for row in body], pa.string()) for at in range(len(rows[0]))]
-    return assemble(columns, np.arange(layout.start, len(rows) + 1), layout, format, path)
-
-
-def _spelt(value: object, mark: str) -> str:
-    """A sheet's cell as text, so that workbooks follow the same rules as text files."""
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0").replace(".", mark)
-    return str(value)
+    return read_workbook(path, format)
 
 
 def _read_parquet(path: Path, format: TableFormat) -> tuple[pa.Table, np.ndarray]:
@@ -120,7 +72,7 @@ def _read_parquet(path: Path, format: TableFormat) -> tuple[pa.Table, np.ndarray
 
 
 def _read_npy(path: Path, format: TableFormat) -> tuple[pa.Table, np.ndarray]:
-    array = np.lib.format.open_memmap(path, mode="r")  # never unpickles
+    array: np.ndarray = np.lib.format.open_memmap(path, mode="r")  # never unpickles
     if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
         raise OcnodeError(
             f"{path} holds an array of shape {array.shape} and type {array.dtype}. "
