@@ -118,7 +118,7 @@ class Density(nn.Module):
         """The paths from the data to the base, with the scaling undone: (steps + 1, n, d)."""
         solver, z = Solver(self.scheme, self.steps), self.scaled(self._rows(x))
         path = solver.solve(
-            self.field.velocity, z, self.field.weights(), solver.grid(z), range(self.steps)
+            self.field.velocity, z, self.field.weights(False), solver.grid(z), range(self.steps)
         )
         return torch.stack([self.scaling.inverse(state) for state in path.states])
 
@@ -141,7 +141,7 @@ class Density(nn.Module):
         return self.scaling(rows).to(self.dtype)
 
     def _carry(self, z: Tensor, start: float, end: float) -> Tensor:
-        solver, weights = Solver(self.scheme, self.steps), self.field.weights()
+        solver, weights = Solver(self.scheme, self.steps), self.field.weights(with_costs=False)
         times, blocks = solver.grid(z, start, end), z.split(self.field.block_rows(z))
         ends = [solver.solve(self.field.velocity, z, weights, times).states[-1] for z in blocks]
         return torch.cat(ends)

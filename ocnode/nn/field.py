@@ -14,8 +14,8 @@ class Field(nn.Module):
     it. They take the weights as an argument, so that every gradient method sees them.
     """
 
-    def weights(self) -> Args:
-        """The tensors that the other methods need, built once per solve."""
+    def weights(self, with_costs: bool = True) -> Args:
+        """The tensors that `velocity`, and if asked `with_costs`, need. Built once per solve."""
         return dict(self.named_parameters())
 
     def velocity(self, t: Tensor, z: Tensor, weights: Args) -> tuple[Tensor, Costs]:
@@ -32,5 +32,6 @@ class Field(nn.Module):
     def block_rows(self, z: Tensor, with_costs: bool = False) -> int:
         """How many rows of z to take at once, so that the largest array stays in a CPU's cache."""
         width = max(max(p.shape, default=1) for p in self.parameters())
-        floats = 2**20 if z.is_cpu else 2**26
-        return max(1, floats // (width * (z.shape[1] if with_costs else 1)))
+        floats = 2**21 if z.is_cpu else 2**27
+        rows = max(16, floats // (width * max(z.shape[1], 8)))
+        return rows if with_costs else 4 * rows

@@ -1,46 +1,164 @@
-"""The potential Φ, with analytic derivatives."""
+"""The potential Φ, with its analytic gradient and exact Laplacian."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.utils import _pytree as pytree
 
 from ocnode.errors import OcnodeError
+from ocnode.nn.activation import sigma_and_tanh, tanh
 from ocnode.nn.field import Field
-from ocnode.numerics.types import Args, Costs
+from ocnode.numerics.types import Costs
+
+import os
+MAX_LANE_WIDTH = int(os.environ.get("MLW", 128))
 
 
-def activation(y):
-    return y.abs() + torch.log1p(torch.exp(-2 * y.abs()))
+class Weights(NamedTuple):
+    """The parameters, and the products of them that every evaluation would otherwise repeat.
+
+    Each is a stack of equal matrices, one per lane. They multiply rows s = (z, t, 1) from the right.
+    """
+
+    opening: Tensor  # [K₀ b₀]ᵀ
+    layers: list[tuple[Tensor, Tensor]]  # Kᵢᵀ, bᵢ
+    w: Tensor
+    last: Tensor  # h diag(w) K_M
+    closing: Tensor  # K₀ᵀ
+    quadratic: Tensor  # H, with ½ sᵀHs the polynomial part of Φ
+    traces: list[Tensor]  # what only the Laplacian needs
 
 
 class Potential(Field):
-    def __init__(self, dimension: int, width: int = 64, depth: int = 1, rank: int = 10) -> None:
+    """Φ(s) = wᵀN(s) + ½‖As‖² + bᵀs + c on space-time s = (z, t), and the field v = −∇Φ (5.28).
+
+    N is the ResNet (5.29):  a₀ = σ(K₀s + b₀),  aᵢ = aᵢ₋₁ + hσ(Kᵢaᵢ₋₁ + bᵢ),  h = 1/M.
+
+    Arguments:
+        dimension: d, that of z.
+        width: m, that of the hidden layers.
+        depth: M, the number of residual layers.
+        rank: The most rows that A has; it never has more than d + 1.
+        gain: Scales the initial w and A. The thesis uses 1; near 0 the flow starts as the identity.
+    """
+
+    def __init__(
+        self, dimension: int, width: int = 64, depth: int = 1, rank: int = 10, gain: float = 1.0
+    ) -> None:
         super().__init__()
+        if min(dimension, width, depth, rank) < 1:
+            raise OcnodeError("The potential's dimension, width, depth and rank must be positive.")
         self.opening = nn.Linear(dimension + 1, width)
         self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
-        self.w = nn.Parameter(torch.ones(width))
-        self.A = nn.Parameter(nn.init.xavier_uniform_(torch.empty(min(rank, dimension + 1), dimension + 1)))
+        self.w = nn.Parameter(torch.full((width,), float(gain)))
+        self.A = nn.Parameter(torch.empty(min(rank, dimension + 1), dimension + 1))
         self.b = nn.Parameter(torch.zeros(dimension + 1))
+        self.c = nn.Parameter(torch.zeros(()))
+        nn.init.xavier_uniform_(self.A, gain)
 
-    def _der(self, t, z, W, trace):
-        s = torch.cat([z, t.expand(len(z), 1)], 1)
-        K0, K1, w = W["opening.weight"], W["layers.0.weight"], W["w"]
-        y = linear(s, K0, W["opening.bias"])
-        t0, t1 = y.tanh(), linear(activation(y), K1, W["layers.0.bias"]).tanh()
-        v = w + (t1 * w) @ K1
-        g = (t0 * v) @ K0 + s @ (W["A"].T @ W["A"]) + W["b"]
-        if not trace:
-            return g
-        E = K0[:, :-1].T
-        P = (t0 * E[:, None]) @ K1.T
-        return g, ((1 - t0 * t0) * v * E.square().sum(0) + (1 - t1 * t1) * w * P.square().sum(0)).sum(1) + W["A"][:, :-1].square().sum()
+    def weights(self, with_costs: bool = True) -> Weights:
+        K0, A, b = self.opening.weight, self.A, self.b
+        layers = [(layer.get_parameter("weight").T, layer.bias) for layer in self.layers]
+        with torch.autocast(A.device.type, enabled=False):
+            gram = A.T @ A
+        traces = []
+        if with_costs:
+            E = K0[:, :-1]
+            # With this, K₁ times the first layer's Jacobian is one product for the whole batch.
+            first_jacobian = (E[:, :, None] * layers[0][0].contiguous()[:, None]).flatten(1)
+            traces = [first_jacobian, E.square().sum(1), gram.diagonal()[:-1].sum()]
+        weights = Weights(
+            opening=torch.cat([K0.T, self.opening.bias[None]]),
+            layers=layers,  # type: ignore[arg-type]
+            w=self.w,
+            last=self.w[:, None] * layers[-1][0].T / len(layers),
+            closing=K0.T,
+            quadratic=torch.column_stack([torch.cat([gram, b[None]]), torch.cat([b, 2 * self.c[None]])]),
+            traces=traces,
+        )
+        # With a lane of rows per thread, narrow products never pass rows between cores.
+        lanes = torch.get_num_threads() if A.is_cpu and len(self.w) <= MAX_LANE_WIDTH else 1
+        return pytree.tree_map(
+            lambda x: torch.atleast_2d(x).expand(lanes, -1, -1).contiguous(), weights
+        )
 
-    def velocity(self, t, z, weights):
-        return -self._der(t, z, weights, False)[:, :-1], {}
+    def forward(self, t: Tensor | float, z: Tensor) -> Tensor:
+        """v = −∇Φ, (n, d), at a scalar time or one per row."""
+        return self.velocity(_as_time(t, z), z, self.weights(with_costs=False))[0]
 
-    def with_costs(self, t, z, weights):
-        g, trace = self._der(t, z, weights, True)
-        e = g[:, :-1].square().sum(1) / 2
-        return -g[:, :-1], {"divergence": -trace, "transport": e, "hjb": (g[:, -1] - e).abs()}
+    def value(self, t: Tensor | float, z: Tensor) -> Tensor:
+        """Φ, (n)."""
+        s, weights = _in_lanes(_as_time(t, z), z, self.weights(with_costs=False))
+        features, _ = sigma_and_tanh(s.bmm(weights.opening))
+        for K, bias in weights.layers:
+            features = features + sigma_and_tanh(features.bmm(K) + bias)[0] / len(weights.layers)
+        polynomial = (s.bmm(weights.quadratic) * s).sum(-1) / 2
+        return ((features * weights.w).sum(-1) + polynomial).flatten()
+
+    def derivatives(self, t: Tensor | float, z: Tensor) -> tuple[Tensor, Tensor]:
+        """The gradient in space-time, (n, d + 1) with time last, and the Laplacian in space, (n)."""
+        return _derivatives(_as_time(t, z), z, self.weights())
+
+    def velocity(self, t: Tensor, z: Tensor, weights: Weights) -> tuple[Tensor, Costs]:
+        s, weights = _in_lanes(t, z, weights)
+        return -_gradient(s, weights)[0][:, :-1], {}
+
+    def with_costs(self, t: Tensor, z: Tensor, weights: Weights) -> tuple[Tensor, Costs]:
+        """Adds `hjb`, the residual |∂ₜΦ − ½‖∇Φ‖²| (5.26)."""
+        gradient, laplacian = _derivatives(t, z, weights)
+        transport = gradient[:, :-1].square().sum(1) / 2
+        hjb = (gradient[:, -1] - transport).abs()
+        return -gradient[:, :-1], {"divergence": -laplacian, "transport": transport, "hjb": hjb}
+
+
+def _as_time(t: Tensor | float, z: Tensor) -> Tensor:
+    return torch.as_tensor(t, dtype=z.dtype, device=z.device).reshape(-1, 1)
+
+
+def _in_lanes(t: Tensor, z: Tensor, weights: Weights) -> tuple[Tensor, Weights]:
+    """s = (z, t, 1) as (lanes, n / lanes, d + 2). The constant saves a pass for each bias."""
+    if len(z) % len(weights.w):
+        weights = pytree.tree_map(lambda x: x[:1], weights)
+    s = torch.cat([z, t.expand(len(z), 1), z.new_ones(len(z), 1)], dim=1)
+    return s.unflatten(0, (len(weights.w), len(z) // len(weights.w))), weights
+
+
+def _gradient(s: Tensor, weights: Weights) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+    """∇Φ (5.30), with each layer's slope σ′ and the co-state vᵢ₊₁ of its output (5.31)."""
+    *inner, (K, bias) = weights.layers
+    h = 1 / len(weights.layers)
+    features, slope = sigma_and_tanh(s.bmm(weights.opening))
+    slopes = [slope]
+    for Ki, bi in inner:
+        change, slope = sigma_and_tanh(features.bmm(Ki) + bi)
+        features = features.add(change, alpha=h)
+        slopes.append(slope)
+    slopes.append(tanh(features.bmm(K) + bias))
+
+    costates = [slopes[-1].bmm(weights.last) + weights.w, weights.w]
+    for (Ki, _), slope in zip(inner[::-1], slopes[-2:0:-1], strict=True):
+        costates.insert(0, costates[0].add((slope * costates[0]).bmm(Ki.mT), alpha=h))
+    network = weights.closing.bmm((slopes[0] * costates[0]).mT).mT
+    gradient = network + s.bmm(weights.quadratic)[..., :-1]
+    return gradient.flatten(0, 1), slopes, costates
+
+
+def _derivatives(t: Tensor, z: Tensor, weights: Weights) -> tuple[Tensor, Tensor]:
+    """∇Φ, and ΔΦ = tr AᵀA + t₀ + h Σ tᵢ with tᵢ = (σ″ ⊙ vᵢ₊₁)ᵀ (KᵢJᵢ₋₁)² 1 (5.32)–(5.35)."""
+    s, weights = _in_lanes(t, z, weights)
+    gradient, slopes, costates = _gradient(s, weights)
+    first_jacobian, row_norms, polynomial = weights.traces
+    h, shape = 1 / len(weights.layers), (z.shape[1], weights.w.shape[-1])
+    curvatures = [(1 - slope * slope) * v for slope, v in zip(slopes, costates, strict=True)]
+
+    # Jacobians are (lanes, rows, d, m). That of the first layer is only formed for deeper ones.
+    stretched = slopes[0].bmm(first_jacobian).unflatten(-1, shape)
+    per_unit = curvatures[0] * row_norms + h * curvatures[1] * (stretched * stretched).sum(-2)
+    for i, (K, _) in enumerate(weights.layers[1:], start=1):
+        if i == 1:
+            jacobian = slopes[0][:, :, None] * weights.closing[:, None, :-1]
+        jacobian = jacobian + h * slopes[i][:, :, None] * stretched
+        stretched = jacobian.flatten(1, 2).bmm(K).view_as(jacobian)
+        per_unit = per_unit + h * curvatures[i + 1] * (stretched * stretched).sum(-2)
+    return gradient, (per_unit.sum(-1) + polynomial[..., 0]).flatten()

@@ -1,5 +1,6 @@
 """Gradients of a batch mean in bounded memory."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -26,9 +27,13 @@ def blockwise_mean(
     leaves, layout = pytree.tree_flatten(weights)
     detached = [leaf.detach().requires_grad_(leaf.requires_grad) for leaf in leaves]
     means: Costs = {}
-    for part in zip(*(x.tensor_split(-(-size // block)) for x in rows), strict=True):
+    length = math.ceil(size / math.ceil(size / block))
+    for done in range(0, size, length):
+        # The last block reaches back over counted rows: one shape needs only one compilation.
+        start = min(done, size - length)
+        part = (x[start : start + length].clone() for x in rows)
         for name, term in terms(pytree.tree_unflatten(detached, layout), *part).items():
-            share = term.sum() / size
+            share = term[done - start :].sum() / size
             if name == "loss" and share.requires_grad:
                 share.backward()
             means[name] = means.get(name, 0) + share.detach()

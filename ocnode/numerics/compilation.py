@@ -15,6 +15,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 BREAK_EVEN_SECONDS = 180
 BREAK_EVEN_STEPS = 6000
 
+CPU_OPTIONS: dict[str, Any] = {
+    "cpp.enable_floating_point_contract_flag": "fast",  # allows fused multiply-add
+    "pattern_matcher": False,  # it moves additions from fused kernels into products, as copies
+}
+
 
 def pays_off(seconds: float | None, steps: int | None) -> bool:
     """Whether a run with this budget of time and optimiser steps earns back a first compilation.
@@ -29,7 +34,7 @@ def pays_off(seconds: float | None, steps: int | None) -> bool:
 def compiled(function: Function, device: str) -> Function:
     """`function` with fused kernels, replayed as a CUDA graph on a GPU."""
     if device == "cpu":
-        return torch.compile(function) if _has_compiler() else function
+        return torch.compile(function, options=CPU_OPTIONS) if _has_compiler() else function
     if device != "cuda":
         return function
     graphed = torch.compile(function, mode="reduce-overhead")
