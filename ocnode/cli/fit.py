@@ -22,7 +22,7 @@ from ocnode.training.folder import RunFolder, environment
 from ocnode.training.identity import differences, flattened, identity
 from ocnode.training.loggers import MetricsFile, save_figures
 from ocnode.training.monitor import Monitor, log
-from ocnode.training.stopping import Interrupted, Signals
+from ocnode.training.stopping import Interrupted
 from ocnode.training.trainer import BUDGET_KEYS, LIMITS, start_ranks
 
 
@@ -50,7 +50,7 @@ class Fit:
         self.result: dict[str, Any] = {}
 
     def run(self) -> None:
-        trainer, signals = self.trainer, Signals()
+        trainer = self.trainer
         self.data.load()
         if min(self.data.batch_size, self.data.size("train")) < trainer.world_size:
             raise OcnodeError(
@@ -62,12 +62,12 @@ class Fit:
             self._claim_folder()
         finished = self.result.get("status") == "finished"
 
-        with signals.deferred():
+        with self.budget.signals.deferred():
             start_ranks(trainer)
             plan = trainer.strategy.broadcast((self.folder, self.start, finished))
             self.folder, self.start, finished = plan
             if not finished:
-                self._train(signals)
+                self._train()
         if not finished:
             self._test()
         if trainer.is_global_zero:
@@ -88,7 +88,8 @@ class Fit:
 
     def _try_out(self) -> None:
         self._build()
-        self.trainer.callbacks.append(self.budget)
+        self.task.budget = Budget(int(self.trainer.fast_dev_run))
+        self.trainer.callbacks.append(self.task.budget)
         self.trainer.fit(self.task, datamodule=self.data)
         notify("fast_dev_run passed. Nothing was saved.")
 
@@ -146,7 +147,7 @@ class Fit:
             raise OcnodeError(f"{shown(source)} was trained on other data: {changed}.")
         self.task.build(self.data, checkpoint.weights(saved))
 
-    def _train(self, signals: Signals) -> None:
+    def _train(self) -> None:
         trainer, folder = self.trainer, self.folder
         self._build()
         data = {"fingerprint": self.fingerprint, "description": self.data.description}
@@ -156,8 +157,8 @@ class Fit:
         record = {"config": self.config, "data": data}
         trainer.callbacks += [
             self.budget,
-            Checkpoints(folder, self.budget, signals, self.interval, record),
             Monitor(self.budget, show=self.config["trainer"]["enable_progress_bar"] is not False),
+            Checkpoints(folder, self.budget, self.interval, record),
         ]
         trainer.fit(self.task, datamodule=self.data, ckpt_path=self.start)
 

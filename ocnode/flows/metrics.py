@@ -74,6 +74,7 @@ class MaximumMeanDiscrepancy(Metric):
         samples = model.dequantised(model.sample(MMD_ROWS, generator), generator)
         self.register_buffer("samples", model.gaussian(samples), persistent=False)
         self.add_state("rows", [], dist_reduce_fx="cat")
+        self.rows.append(model.gaussian(samples[:0]))  # a rank without rows must gather this shape
 
     def update(self, model: Density, rows: Tensor) -> None:
         self.rows.append(model.gaussian(rows))

@@ -8,9 +8,11 @@ from math import ceil, inf
 from sys import maxsize
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from ocnode.errors import OcnodeError
+from ocnode.training.stopping import Signals
 
 Duration = str | timedelta | dict[str, int]
 
@@ -44,8 +46,8 @@ def seconds(duration: Duration, key: str) -> float:
 class Budget(Callback):
     """Ends training at the first limit reached, and asks for validation on the way and at the end.
 
-    Its arguments are the Trainer's keys of the same names. `default_steps` applies when they
-    set no limit.
+    All ranks follow one clock, and so decide alike. Its arguments are the Trainer's keys of the
+    same names. `default_steps` applies when they set no limit.
     """
 
     def __init__(
@@ -76,7 +78,9 @@ class Budget(Callback):
         self.step = 0
         self.elapsed = 0.0  # seconds of training, in all sittings, on the clock of rank 0
         self.start_up = 0.0  # the first step's seconds, mostly compilation: not scheduled
-        self.checking = False  # whether validation follows the current step
+        self.stepped = False  # whether the latest batch ended a step, or only added gradients
+        self.checking = False  # whether validation follows it
+        self.signals, self.signal = Signals(), 0  # of this process, and as all ranks know it
 
     @property
     def used(self) -> float:
@@ -89,9 +93,15 @@ class Budget(Callback):
             return 1.0
         return (self.elapsed - self.start_up) / (self.max_seconds - self.start_up)
 
-    def clock(self) -> float:
-        """What `elapsed` would be by the clock of this process."""
-        return time.monotonic() - self._origin
+    def agree(self, trainer: Trainer) -> tuple[float, int]:
+        """The time on rank 0, and a signal that any rank has received. All ranks must call it."""
+        clock = time.monotonic() - self._origin if trainer.is_global_zero else 0.0
+        if trainer.world_size == 1:
+            return clock, self.signals.received
+        device = trainer.strategy.root_device
+        own = torch.tensor([clock, self.signals.received], dtype=torch.float64, device=device)
+        clock, signal = trainer.strategy.reduce(own, reduce_op="max").tolist()
+        return clock, int(signal)
 
     def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
         accumulate = trainer.accumulate_grad_batches
@@ -109,10 +119,10 @@ class Budget(Callback):
         # On resuming at an epoch's end, Lightning closes the epoch only if it expects validation.
         trainer.val_check_batch = 1
 
-    def advance(self, trainer: Trainer, elapsed: float) -> None:
-        """Account for a batch. All ranks pass the same time, and so decide alike."""
-        stepped, after_check = trainer.global_step > self.step, self.checking
-        if after_check:
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        elapsed, self.signal = self.agree(trainer)
+        self.stepped = stepped = trainer.global_step > self.step
+        if self.checking:
             self._check_cost, self._checked_at = elapsed - self.elapsed, elapsed
         self.step, self.elapsed = trainer.global_step, elapsed
         if stepped and self.step == 1:

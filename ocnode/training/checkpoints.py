@@ -17,7 +17,7 @@ from ocnode.errors import OcnodeError
 from ocnode.files import write_file
 from ocnode.training.budget import Budget
 from ocnode.training.folder import RunFolder
-from ocnode.training.stopping import Diverged, Interrupted, Signals, Stopped
+from ocnode.training.stopping import Diverged, Interrupted, Stopped
 from ocnode.training.task import Task
 
 
@@ -39,22 +39,16 @@ class SafeCheckpointIO(TorchCheckpointIO):
 
 
 class Checkpoints(Callback):
-    """Advances the budget alike on all ranks; saves after validation, on time and on signals.
+    """Saves after each validation, every `interval` seconds, and before stopping for a signal.
 
     Saving happens only where the loop can be taken up again exactly: after a whole step, and
     after its validation if it has one.
     """
 
     def __init__(
-        self,
-        folder: RunFolder,
-        budget: Budget,
-        signals: Signals,
-        interval: float,
-        record: dict[str, Any],
+        self, folder: RunFolder, budget: Budget, interval: float, record: dict[str, Any]
     ) -> None:
-        self.folder, self.budget, self.signals = folder, budget, signals
-        self.interval, self.record = interval, record
+        self.folder, self.budget, self.interval, self.record = folder, budget, interval, record
 
     def on_train_start(self, trainer: Trainer, task: Task) -> None:
         self.saved_at, self.saved_step = self.budget.elapsed, trainer.global_step
@@ -63,12 +57,10 @@ class Checkpoints(Callback):
         self.best: float | None = trainer.strategy.broadcast(saved.get(task.monitor))
 
     def on_train_batch_end(self, trainer: Trainer, task: Task, *_: Any) -> None:
-        stepped = trainer.global_step > self.budget.step
-        elapsed, signal = self._agree(trainer)
-        self.budget.advance(trainer, elapsed)
-        due = signal or elapsed - self.saved_at >= self.interval
-        if due and stepped and not self.budget.checking:
-            self._save_last(trainer, signal)
+        budget = self.budget
+        due = budget.signal or budget.elapsed - self.saved_at >= self.interval
+        if due and budget.stepped and not budget.checking:
+            self._save_last(trainer, budget.signal)
 
     def on_validation_end(self, trainer: Trainer, task: Task) -> None:
         if trainer.sanity_checking:
@@ -78,7 +70,7 @@ class Checkpoints(Callback):
         if isfinite(score) and (self.best is None or sign * score < sign * self.best):
             self.best = score
             self._save(trainer, self.folder.best)
-        self._save_last(trainer, self._agree(trainer)[1])
+        self._save_last(trainer, self.budget.agree(trainer)[1])
 
     def on_train_end(self, trainer: Trainer, task: Task) -> None:
         if trainer.global_step > self.saved_step:
@@ -96,14 +88,6 @@ class Checkpoints(Callback):
             "metrics": {name: value for name, value in task.scores.items() if isfinite(value)},
             **self.record,
         }
-
-    def _agree(self, trainer: Trainer) -> tuple[float, int]:
-        """The time on rank 0, and a signal that any rank has received."""
-        news = [self.budget.clock() if trainer.is_global_zero else 0, self.signals.received]
-        if trainer.world_size > 1:
-            local = torch.tensor(news, dtype=torch.float64, device=trainer.strategy.root_device)
-            news = trainer.strategy.reduce(local, reduce_op="max").tolist()
-        return news[0], int(news[1])
 
     def _save_last(self, trainer: Trainer, signal: int) -> None:
         self._save(trainer, self.folder.last)

@@ -55,11 +55,10 @@ class Monitor(Callback):
     ) -> None:
         self.window.append(torch.stack(list(task.terms.values())))
         self.samples += batch.size
-        if trainer.global_step == self.step:  # still accumulating gradients
+        if not self.budget.stepped:
             return
-        self.step = trainer.global_step
         every = trainer.log_every_n_steps
-        if self.budget.checking or trainer.should_stop or (every and self.step % every == 0):
+        if self.budget.checking or trainer.should_stop or (every and self.budget.step % every == 0):
             self._log_training(trainer, task)
         if self.bar is not None:
             self.bar.set_description_str(self._status(), refresh=False)
@@ -101,12 +100,12 @@ class Monitor(Callback):
         self._reset()
 
     def _position(self) -> dict[str, float]:
-        return {"epoch": self.step / self.budget.epoch_steps, "seconds": self.budget.elapsed}
+        return {"epoch": self.budget.step / self.budget.epoch_steps, "seconds": self.budget.elapsed}
 
     def _status(self) -> str:
         values = "".join(f"  {name} {value:.4f}" for name, value in self.shown.items())
-        return f"step {self.step}{values}"
+        return f"step {self.budget.step}{values}"
 
     def _reset(self) -> None:
         self.window: list[Tensor] = []
-        self.step, self.samples, self.since = self.budget.step, 0, time.perf_counter()
+        self.samples, self.since = 0, time.perf_counter()

@@ -1,0 +1,78 @@
+"""A user's module: a field of their own, and callbacks that watch or disturb a run."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import torch
+from lightning.pytorch import Callback
+from torch import nn
+
+from ocnode.nn import Field
+
+
+class Gradient(Field):
+    """Differentiates inside its forward pass."""
+
+    def __init__(self, dimension: int, hidden: int = 4):
+        super().__init__()
+        self.inner = nn.Linear(dimension + 1, hidden)
+
+    def forward(self, t, z):
+        def energy(z):
+            return self.inner(torch.cat([t, z], 1)).tanh().sum()
+
+        return torch.func.grad(energy)(z) / 4
+
+
+class Signal(Callback):
+    """Sends one rank a signal during a step."""
+
+    def __init__(self, step: int, name: str = "SIGTERM", rank: int = 0):
+        self.step, self.number, self.rank = step, signal.Signals[name], rank
+
+    def on_train_batch_start(self, trainer, *_):
+        if (trainer.global_step + 1, trainer.global_rank) == (self.step, self.rank):
+            os.kill(os.getpid(), self.number)
+
+
+class Poison(Callback):
+    """Makes a weight NaN after a step."""
+
+    def __init__(self, step: int):
+        self.step = step
+
+    def on_train_batch_end(self, trainer, task, *_):
+        if trainer.global_step == self.step:
+            next(task.parameters()).data.fill_(torch.nan)
+
+
+class Watch(Callback):
+    """Saves what each rank saw to NAME-RANK.pt."""
+
+    def __init__(self, name: str):
+        self.name, self.seen = name, {"rates": [], "checks": []}
+
+    def on_train_batch_start(self, trainer, task, batch, index):
+        self.seen.setdefault("rows", batch.data)
+
+    def on_before_optimizer_step(self, trainer, task, optimizer):
+        self.seen.setdefault("gradient", torch.cat([p.grad.flatten() for p in task.parameters()]))
+        self.seen["rates"].append(optimizer.param_groups[0]["lr"])
+
+    def on_validation_end(self, trainer, task):
+        self.seen["checks"].append(trainer.global_step)
+
+    def on_train_end(self, trainer, task):
+        self.seen |= {"weights": task.model.state_dict(), "compiled": task.solver.compile}
+        torch.save(self.seen, Path(f"{self.name}-{trainer.global_rank}.pt"))
+
+
+class FastClock(Callback):
+    """Makes time run ten times as fast on every rank but the first."""
+
+    def on_fit_start(self, trainer, task):
+        if not trainer.is_global_zero:
+            monotonic = time.monotonic
+            time.monotonic = lambda: 10 * monotonic()

@@ -1,0 +1,79 @@
+"""Small runs, and ways to read what they leave."""
+
+import json
+import struct
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+TINY = ("model.field.width=8", "model.steps=2", "model.compile=false", "wandb.mode=disabled")
+TABLE = ("--preset", "density", "data.path=table.csv", "data.batch_size=32")
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def callbacks(**arguments):
+    """The key that adds callbacks from mine.py, as in `callbacks(Signal={"step": 3})`."""
+    listed = [{"class_path": f"mine.{name}", "init_args": arguments[name]} for name in arguments]
+    return f"trainer.callbacks={json.dumps(listed)}"
+
+
+def result(run):
+    return json.loads(Path(run, "result.json").read_text())
+
+
+def saved(run, name="last"):
+    return torch.load(Path(run, f"{name}.ckpt"), weights_only=True)
+
+
+def assert_same_training(first, second):
+    for name in ("last", "best"):
+        a, b = saved(first, name), saved(second, name)
+        assert a["global_step"] == b["global_step"]
+        torch.testing.assert_close(a["state_dict"], b["state_dict"], rtol=0, atol=0)
+        rates = [c["optimizer_states"][0]["param_groups"][0]["lr"] for c in (a, b)]
+        assert rates[0] == rates[1]
+    assert result(first)["metrics"] == result(second)["metrics"]
+
+
+def wandb_runs(folder):
+    """The offline W&B runs under a folder, oldest first, read from W&B's internal format."""
+    runs = []
+    for path in sorted(Path(folder).rglob("offline-run-*/run-*.wandb")):
+        run = {"config": {}, "history": []}
+        for record in _records(path.read_bytes()):
+            if record.HasField("run"):
+                about = record.run
+                run |= {"id": about.run_id, "group": about.run_group, "name": about.display_name}
+                run |= {"project": about.project, "entity": about.entity}
+                run["config"] |= _values(about.config.update)
+            run["config"] |= _values(record.config.update)
+            if record.HasField("history"):
+                run["history"].append(_values(record.history.item))
+        runs.append(run)
+    return runs
+
+
+def _values(items):
+    return {item.key or item.nested_key[0]: json.loads(item.value_json) for item in items}
+
+
+def _records(data):
+    """The file is a LevelDB log: blocks of 32 KiB that hold fragments with 7-byte headers."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    block, header, fragments = 2**15, 7, []
+    for start in range(0, len(data), block):
+        at, end = start or header, min(start + block, len(data))
+        while at + header <= end:
+            length, kind = struct.unpack_from("<HB", data, at + 4)
+            fragments.append(data[at + header : at + header + length])
+            at += header + length
+            if kind in (1, 4):  # a whole record, or the last fragment of one
+                yield Record.FromString(b"".join(fragments))
+                fragments = []

@@ -1,0 +1,53 @@
+import shutil
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from runs import TABLE, TINY, callbacks, result, wandb_runs
+
+from ocnode.training.loggers import MetricsFile
+
+FIT = ("fit", *TABLE, *TINY, "wandb.mode=null", "run_dir=run", "trainer.max_steps=4")
+
+
+def test_a_resumed_run_continues_its_wandb_id_with_its_whole_config(ocnode):
+    named = ("wandb.project=flows", "wandb.entity=lab", "wandb.group=trial", "wandb.name=first")
+    ocnode(*FIT, *named, "trainer.log_every_n_steps=1", callbacks(Signal={"step": 2}), status=143)
+    ocnode("fit", "--run", "run", "--allow", "mine")
+    runs = wandb_runs("run")
+    assert {run["id"] for run in runs} == {result("run")["wandb_id"]}
+    rows = [row for run in runs for row in run["history"] if "train/loss" in row]
+    assert sorted(row["trainer/global_step"] for row in rows) == [1, 2, 3, 4]
+    run = runs[0]
+    assert [run[k] for k in ("project", "entity", "group", "name")] == [
+        n.split("=")[1] for n in named
+    ]
+    assert run["config"]["model"]["field"]["width"] == 8
+    assert run["config"]["data"]["batch_size"] == 32
+    assert run["config"]["trainer"]["max_steps"] == 4
+
+
+def test_online_without_a_key_fails_instead_of_prompting(process, monkeypatch, workplace):
+    monkeypatch.setenv("HOME", str(workplace))
+    monkeypatch.setenv("NETRC", str(workplace / "none"))
+    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+    assert "wandb login" in process(*FIT, "wandb.mode=online", status=1).err
+
+
+def test_a_default_run_is_quiet_and_opens_no_network_connection(process):
+    if not shutil.which("strace"):
+        pytest.skip("needs strace")
+    trace = ["strace", "-f", "--seccomp-bpf", "-o", "calls", "-e", "trace=connect,sendto,sendmsg"]
+    outcome = process(*FIT, program=[*trace, sys.executable, "-m", "ocnode"])
+    calls = Path("calls").read_text()
+    assert "AF_UNIX" in calls  # to W&B's own process
+    assert "AF_INET" not in calls
+    assert [line.split()[0] for line in outcome.err.splitlines()] == ["100%"]
+
+
+def test_metrics_after_the_resumed_step_and_a_torn_line_are_dropped(tmp_path):
+    path = tmp_path / "metrics.csv"
+    path.write_text("step,a\n1,0.5\n2,0.25\n3,0.1\n1")
+    MetricsFile(path, resumed_step=2).log_metrics({"b": 7}, 3)
+    assert pd.read_csv(path).fillna(0).values.tolist() == [[1, 0.5, 0], [2, 0.25, 0], [3, 0, 7]]
