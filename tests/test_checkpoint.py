@@ -98,7 +98,7 @@ def test_a_saved_config_naming_a_foreign_class_is_refused(ocnode, monkeypatch, f
         torch.save(checkpoint, "run/last.ckpt")
         commands = [("test", "--ckpt_path", "run/last.ckpt"), FIT]
     for command in commands:
-        assert "planted.Thing" in ocnode(*command, status=1).err
+        assert ("different run" if command is FIT else "allow") in ocnode(*command, status=1).err
     assert not Path("ran").exists()
 
 

@@ -7,6 +7,7 @@ from importlib import import_module
 
 from ocnode import __version__
 from ocnode.errors import OcnodeError
+from ocnode.memory import keep_freed_memory
 
 # name: (function that takes the remaining arguments, usage, purpose)
 COMMANDS = {
@@ -47,6 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if name not in COMMANDS:
             raise OcnodeError(f"There is no command {name}. Choose from {', '.join(COMMANDS)}.")
+        keep_freed_memory()
         module, function = COMMANDS[name][0].split(".")
         getattr(import_module(f"ocnode.cli.{module}"), function)(rest)
     except KeyboardInterrupt:

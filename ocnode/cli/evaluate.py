@@ -97,7 +97,7 @@ def _check_really_new(session: Session, trained: dict[str, Any]) -> None:
 def _check_same_split(session: Session, trained: dict[str, Any]) -> None:
     before, now = (
         {k: v for k, v in identity(config).items() if k.startswith("data.") and "batch" not in k}
-        for config in (session.completed(trained), session.settings())
+        for config in (trained, session.settings())
     )
     if changed := differences(before, now):
         raise OcnodeError(f"The run held out other samples than these keys would: {changed}.")

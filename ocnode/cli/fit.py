@@ -59,7 +59,7 @@ class Fit:
         if trainer.fast_dev_run:
             return self._try_out()
         if trainer.is_global_zero:
-            self._claim_folder()
+            self.claim_folder()
         finished = self.result.get("status") == "finished"
 
         with self.budget.signals.deferred():
@@ -83,8 +83,8 @@ class Fit:
     @staticmethod
     def _limits(config: Config) -> dict[str, Any]:
         limits = {f"trainer.{key}": config["trainer"].get(key) for key in LIMITS}
-        given = {key: value for key, value in limits.items() if value not in (None, -1)}
-        return given or {"default_steps": config["default_steps"]}
+        is_set = any(value not in (None, -1) for value in limits.values())
+        return limits if is_set else limits | {"trainer.max_steps": config["default_steps"]}
 
     def _try_out(self) -> None:
         self._build()
@@ -93,7 +93,8 @@ class Fit:
         self.trainer.fit(self.task, datamodule=self.data)
         notify("fast_dev_run passed. Nothing was saved.")
 
-    def _claim_folder(self) -> None:
+    def claim_folder(self) -> None:
+        """Lock the folder and find where to start, refusing to harm another run."""
         folder = self.folder
         folder.check_ours()
         self.stack.enter_context(folder.locked())
@@ -127,8 +128,7 @@ class Fit:
 
     def _check_same_run(self, saved: dict[str, Any]) -> None:
         place = shown(self.start.parent if self.folder.latest else self.start)  # type: ignore[union-attr]
-        before = self.session.completed(saved["config"])
-        if changed := differences(identity(before), identity(self.config)):
+        if changed := differences(identity(saved["config"]), identity(self.config)):
             raise OcnodeError(
                 f"{place} holds a different run: {changed}. Choose another run_dir; "
                 f"init_from={place} would start from its weights."

@@ -21,7 +21,7 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from ocnode import checkpoint
 from ocnode.cli import COMMANDS, notices
 from ocnode.cli.messages import explain, unknown_key
-from ocnode.cli.presets import Config, compose_option, compose_preset, merge
+from ocnode.cli.presets import Config, compose_preset, group_flags
 from ocnode.cli.request import Request, import_from_working_directory
 from ocnode.errors import OcnodeError
 from ocnode.training.data import DataModule
@@ -80,16 +80,18 @@ class Session(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         base = f"--config={json.dumps(_base_config(self.request))}"
+        groups = [flag for choice in self.request.choices.items() for flag in group_flags(*choice)]
+        files = [f"--config={file}" for file in self.request.configs]
         try:
-            self.config = parser.parse_args([base, *self.request.flags])
+            self.config = parser.parse_args([base, *files, *groups, *self.request.flags])
         except ArgumentError as error:
             known = parser.get_defaults()
             with suppress(ArgumentError):
-                known = parser.parse_args([base])
+                known = parser.parse_args([base, *files])
             raise explain(error, _typed_keys(known)) from error
         # Below the top level, jsonargparse would take the beginning of a key for the key.
         keys = _typed_keys(self.config)
-        for typed in self.request.keys.keys() - {*keys, "c"}:
+        for typed in self.request.keys.keys() - set(keys):
             if any(key.startswith(typed) and key[len(typed)] != "." for key in keys):
                 raise unknown_key(typed, keys)
         if not 0 <= self.config.seed < 2**32:
@@ -111,15 +113,9 @@ class Session(LightningCLI):
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         return make_trainer(dict(self.config_init.trainer.items()) | kwargs)
 
-    def settings(self, config: Any = None) -> Config:
+    def settings(self) -> Config:
         """Every key with its value, as plain data that `--config` accepts."""
-        return yaml.safe_load(self.parser.dump(config or self.config, skip_none=False))
-
-    def completed(self, saved: Config) -> Config:
-        """A saved config, with defaults for the keys that have been added since."""
-        keys = ("seed", "init_from", "model", "data")
-        parsed = self.parser.parse_object({key: saved[key] for key in keys})
-        return self.settings(parsed) | {"trainer": saved["trainer"]}
+        return yaml.safe_load(self.parser.dump(self.config, skip_none=False))
 
 
 @contextmanager
@@ -144,21 +140,19 @@ def opened(command: str, arguments: list[str]) -> Iterator[tuple[Session, list[s
 
 
 def _base_config(request: Request) -> Config:
-    """The preset or saved config, with the chosen groups. The flags then override it."""
+    """The preset or saved config. Config files, groups and flags override it, in that order."""
     keys = request.keys
     config: Config = {}
     is_saved = False
     if request.preset:
         config = compose_preset(request.preset, keys)
-    elif source := request.run or (not keys.keys() & {"config", "c"} and request.ckpt_path):
+    elif source := request.run or (not request.configs and request.ckpt_path):
         config, is_saved = _saved_config(Path(source).expanduser(), request), True
-    elif not keys.keys() & {"config", "c", "help", "h"}:
+    elif not (request.configs or keys.keys() & {"help", "h"}):
         raise OcnodeError(f"Usage: ocnode {request.command} {COMMANDS[request.command][1]}")
     if request.allow or not is_saved:
         import_from_working_directory()
 
-    for group, name in request.choices.items():
-        config = merge(config, compose_option(group, name))
     if keys.keys() & {f"trainer.{limit}" for limit in LIMITS}:
         config["trainer"] = {k: v for k, v in config.get("trainer", {}).items() if k not in LIMITS}
     return config

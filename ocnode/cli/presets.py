@@ -1,5 +1,6 @@
 """Finds presets and the options of groups, and has Hydra compose them."""
 
+import json
 import warnings
 from difflib import get_close_matches
 from pathlib import Path
@@ -48,16 +49,20 @@ def compose_option(group: str, name: str) -> Config:
         close = get_close_matches(name, names, n=1)
         guess = f"Did you mean {close[0]}? " if close else ""
         raise OcnodeError(f"There is no {group} {name!r}. {guess}Choose from {', '.join(names)}.")
-    return _compose(ROOT, f"{group}/{name}", {})
+    return _compose(ROOT, f"{group}/{name}.yaml", {})
 
 
-def merge(base: Any, new: Any) -> Any:
-    """`base` overridden by `new`. Another class does not inherit the arguments of the old one."""
-    if not (isinstance(base, dict) and isinstance(new, dict)):
-        return new
-    if new.get("class_path", base.get("class_path")) != base.get("class_path"):
-        return new
-    return base | {key: merge(base.get(key), value) for key, value in new.items()}
+def group_flags(group: str, name: str) -> list[str]:
+    """An option of a group as flags, which can then apply to saved configs as to presets."""
+
+    def flags(key: str, node: Any) -> list[str]:
+        if not isinstance(node, dict):
+            return [f"--{key}={node if isinstance(node, str) else json.dumps(node)}"]
+        if "class_path" in node:  # another class must not inherit the arguments of the old one
+            return [f"--{key}={json.dumps(node | {'prior_init_args': 'discard'})}"]
+        return [flag for part in node for flag in flags(f"{key}.{part}".lstrip("."), node[part])]
+
+    return flags("", compose_option(group, name))
 
 
 def _compose(folder: Path, name: str, typed: dict[str, str]) -> Config:
@@ -65,7 +70,7 @@ def _compose(folder: Path, name: str, typed: dict[str, str]) -> Config:
     from hydra.errors import HydraException
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
-    from yaml import YAMLError
+    from yaml import YAMLError, safe_load
 
     try:
         with initialize_config_dir(str(folder), version_base="1.3"), warnings.catch_warnings():
@@ -74,10 +79,19 @@ def _compose(folder: Path, name: str, typed: dict[str, str]) -> Config:
         OmegaConf.set_struct(config, False)
         text = OmegaConf.to_yaml(config)
         config.merge_with_dotlist([f"{k}={v}" for k, v in typed.items() if f"${{{k}}}" in text])
-        return _nested(cast(Config, OmegaConf.to_container(config, resolve=True)))
+        composed = cast(Config, OmegaConf.to_container(config, resolve=True))
+        _drop_inherited_arguments(composed, safe_load((folder / name).read_bytes()) or {})
+        return _nested(composed)
     except (HydraException, OmegaConfBaseException, YAMLError, OSError) as error:
         cause = str(error).split("\n\n")[0]
         raise OcnodeError(f"{folder / name} could not be composed: {cause}") from error
+
+
+def _drop_inherited_arguments(composed: Config, own: Config) -> None:
+    """A part of the model whose class a file names takes only the arguments that it gives."""
+    for key, part in (own.get("model") or {}).items():
+        if isinstance(part, dict) and "class_path" in part:
+            composed["model"][key] = {name: composed["model"][key][name] for name in part}
 
 
 def _nested(node: Any) -> Any:
@@ -90,4 +104,4 @@ def _nested(node: Any) -> Any:
     if "class_path" not in node:
         return node
     own = {key: node.pop(key) for key in ("class_path", "dict_kwargs") if key in node}
-    return own | {"init_args": merge(node.pop("init_args", {}), node)}
+    return own | {"init_args": node.pop("init_args", {}) | node}

@@ -40,6 +40,7 @@ class Request:
     ckpt_path: str | None = None
     out: str | None = None
     allow: list[str] = field(default_factory=list)
+    configs: list[str] = field(default_factory=list)
     choices: dict[str, str] = field(default_factory=dict)  # of Hydra's groups
     flags: list[str] = field(default_factory=list)  # for LightningCLI, in the order typed
 
@@ -50,6 +51,7 @@ class Request:
         source.add_argument("--preset")
         source.add_argument("--run")
         options.add_argument("--ckpt_path")
+        options.add_argument("-c", "--config", action="append", default=[], dest="configs")
         if command == "predict":
             options.add_argument("--out")
         known, rest = options.parse_known_args(arguments)

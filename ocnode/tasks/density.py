@@ -37,6 +37,7 @@ class DensityTask(Task):
         *("train/nll", "train/transport", "train/hjb", "val/nll", "val/steps"),
         *("test/nll", "test/gaussian_nll", "test/inverse_error", "test/mmd"),
     )
+    drawn = ("density", "trajectories", "marginals", "pairs")
     model: Density
 
     def __init__(

@@ -27,10 +27,12 @@ _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 def seconds(duration: Duration, key: str) -> float:
     """Read 90s, 2m, 1h30m, HH:MM:SS, or Lightning's DD:HH:MM:SS, timedelta or dictionary."""
-    if isinstance(duration, dict):
+    if isinstance(duration, dict) and duration.keys() <= {"days", "hours", "minutes", "seconds"}:
         duration = timedelta(**duration)
     if isinstance(duration, timedelta):
         total = duration.total_seconds()
+    elif isinstance(duration, dict):
+        total = 0
     elif re.fullmatch(f"({_NUMBER}[dhms])+", duration):
         total = sum(float(n) * _UNITS[u] for n, u in re.findall(f"({_NUMBER})(.)", duration))
     elif re.fullmatch(rf"(\d+:){{2,3}}{_NUMBER}", duration):

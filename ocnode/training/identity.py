@@ -32,9 +32,10 @@ def identity(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def differences(saved: Mapping[str, Any], new: Mapping[str, Any]) -> str:
-    """Each key whose value differs, in words; empty if there is none."""
-    keys = [key for key in {**saved, **new} if saved.get(key) != new.get(key)]
-    return "; ".join(f"{key} is {saved.get(key)} there and {new.get(key)} here" for key in keys)
+    """Each saved key whose value differs, in words. Keys that a later release added are free."""
+    now = {key: new.get(key, "not set") for key in saved}
+    keys = [key for key in saved if saved[key] != now[key]]
+    return "; ".join(f"{key} is {saved[key]} there and {now[key]} here" for key in keys)
 
 
 def _dotted(node: Any, prefix: str = "") -> dict[str, Any]:

@@ -41,6 +41,7 @@ class Task(LightningModule):
     monitor: ClassVar[str]  # selects checkpoints and ranks sweeps, so no loss weight may enter it
     mode: ClassVar[Literal["min", "max"]] = "min"
     logged: ClassVar[tuple[str, ...]]  # what it logs besides `monitor.SHARED_KEYS`
+    drawn: ClassVar[tuple[str, ...]] = ()  # the names that `figures` may return
 
     model: Any
     budget: Budget

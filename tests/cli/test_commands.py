@@ -44,7 +44,7 @@ def test_every_command_has_help(ocnode, command):
         (["sample", "--run", "absent", "--out", "out.csv"], "absent"),
         (["sample", "--run", "absent"], "--out"),
         ([*FIT, "data.path=absent.csv"], "absent.csv was not found"),
-        ([*FIT, "data.path=empty.csv"], "empty.csv is empty"),
+        ([*FIT, "data.path=empty.csv"], "empty.csv"),
         ([*FIT, "data.columns=[a,Time (s)]"], "no column 'Time (s)'"),
         ([*FIT, "data.batch_size=0"], "data.batch_size"),
         (

@@ -37,7 +37,7 @@ def test_fit_fills_the_run_folder_and_logs_what_the_task_declares(ocnode, fit):
     figures = {f"figures/{path.stem}" for path in Path("run/figures").iterdir()}
     (run,) = wandb_runs("run")
     logged = {key for row in run["history"] for key in row if not key.startswith("_")}
-    assert figures
+    assert set() < figures <= {f"figures/{name}" for name in task.drawn}
     assert logged == declared | figures | {"trainer/global_step"}
     assert set(pd.read_csv("run/metrics.csv")) == declared | {"step"}
     assert task.monitor.startswith("val/")

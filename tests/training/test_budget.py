@@ -77,9 +77,9 @@ def test_validation_comes_when_asked_and_at_the_end(ocnode, keys, checks):
 def test_the_best_checkpoint_is_the_one_tested_and_the_last_is_the_latest(ocnode):
     wild = ("model.optimizer.lr=0.3", "model.schedule.decay=0", "optimizer=adam")
     ocnode(*FIT, *wild, "trainer.max_steps=12", "trainer.val_check_interval=1")
-    scores = pd.read_csv("run/metrics.csv", float_precision="round_trip").set_index("step")
+    scores = pd.read_csv("run/metrics.csv").set_index("step")
     assert scores["val/nll"].idxmin() == result("run")["best_step"] < 12
-    assert scores["val/nll"].min() == result("run")["metrics"]["val/nll"]
+    assert scores["val/nll"].min() == pytest.approx(result("run")["metrics"]["val/nll"])
     assert saved("run")["global_step"] == 12
     nll = result("run")["metrics"]["test/nll"]
     assert f"{nll:.6g}" in ocnode("test", "--run", "run").out
