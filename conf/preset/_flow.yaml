@@ -5,16 +5,20 @@ defaults:
   - /field: potential
   - /scheme: rk4
   - /gradient: backprop
-  - /optimizer: adam
+  - /optimizer: soap
   - _self_
 
+default_steps: 1500
 trainer:
   gradient_clip_val: 1.0
 model:
   class_path: ocnode.tasks.density.DensityTask
-  steps: 4
+  steps: 3
+  field:
+    width: 96
+    depth: 2
+    gain: 0.01
   loss:
     class_path: ocnode.flows.OTFlowLoss
-  schedule:
-    warmup: 0.02
-    decay: 0.7
+data:
+  batch_size: 512

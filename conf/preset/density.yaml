@@ -4,7 +4,5 @@ defaults:
   - /preset/_flow
   - _self_
 
-default_steps: 3000
 data:
   class_path: ocnode.datamodules.table.Table
-  batch_size: 512

@@ -63,10 +63,12 @@ def _even_step(levels: np.ndarray) -> float:
     gaps = gaps[gaps > span / MAX_SITES]  # 0.1 + 0.2 and 0.3 are one level
     if not len(gaps):
         return 0.0
+    # A few levels lie near some lattice by chance, so they must lie on it more exactly.
+    tolerance = TOLERANCE if len(gaps) > 4 else TOLERANCE / 100
     unit = gaps[gaps < 1.5 * gaps.min()].mean()
     step = span / (gaps / unit).round().sum()
     sites = (levels - levels[0]) / step
-    return step if np.abs(sites - sites.round()).max() < TOLERANCE else 0.0
+    return step if np.abs(sites - sites.round()).max() < tolerance else 0.0
 
 
 def _decimal_step(levels: np.ndarray) -> float:

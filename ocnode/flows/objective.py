@@ -28,6 +28,9 @@ class OTFlowLoss:
         hjb_weight: α₂, on c_HJt = ∫ |∂ₜΦ − ½‖∇Φ‖²| dt. Only a potential has this term.
         trace_samples: Stratified random times per row. With 0, the costs are taken at every stage
             of the scheme: the exact quadrature.
+        defect_weight: On ∫ ‖ż − v‖² dt along the interpolant, which is 0 for an exact solve. It
+            keeps a flow from gaining likelihood by the errors of a coarse grid. Only the sampled
+            trace has this term.
     """
 
     def __init__(
@@ -36,13 +39,20 @@ class OTFlowLoss:
         transport_weight: float = 0.01,
         hjb_weight: float = 0.01,
         trace_samples: int = 1,
+        defect_weight: float = 3.0,
     ) -> None:
-        if likelihood_weight <= 0 or min(transport_weight, hjb_weight, trace_samples) < 0:
+        others = transport_weight, hjb_weight, defect_weight, trace_samples
+        if likelihood_weight <= 0 or min(others) < 0:
             raise OcnodeError(
-                "likelihood_weight must be positive, and transport_weight, hjb_weight and "
-                "trace_samples cannot be negative."
+                "likelihood_weight must be positive, and transport_weight, hjb_weight, "
+                "defect_weight and trace_samples cannot be negative."
             )
-        self.weights = {"nll": likelihood_weight, "transport": transport_weight, "hjb": hjb_weight}
+        self.weights = {
+            "nll": likelihood_weight,
+            "transport": transport_weight,
+            "hjb": hjb_weight,
+            "defect": defect_weight,
+        }
         self.trace_samples = trace_samples
 
     def noise(self, n: int, dimension: int, generator: torch.Generator | None = None) -> Tensor:
@@ -66,24 +76,25 @@ class OTFlowLoss:
         self, field: Field, solver: Solver, weights: Args, z: Tensor, offsets: Tensor
     ) -> Costs:
         """`loss` and its terms for each row of z(0), (n, d), with `offsets` (n, s) in [0, 1)."""
+        grid = solver.grid(z)
         if self.trace_samples:
-            end, costs = _sampled_in_time(field, solver, weights, z, offsets)
+            states, _, rates = solver.solve(field.velocity, z, weights, grid, range(solver.steps))
+            costs = solver.fused(_sampled_costs, z)(field, weights, states, rates, offsets)
         else:
-            (end,), costs, _ = solver.solve(field.with_costs, z, weights, solver.grid(z))
-        terms = {"nll": -standard_normal_log_prob(end) - costs.pop("divergence"), **costs}
+            states, costs, _ = solver.solve(field.with_costs, z, weights, grid)
+        terms = {"nll": -standard_normal_log_prob(states[-1]) - costs.pop("divergence"), **costs}
         loss = sum(self.weights.get(name, 1.0) * term for name, term in terms.items())
         return {"loss": loss, **terms}
 
 
-def _sampled_in_time(
-    field: Field, solver: Solver, weights: Args, z: Tensor, offsets: Tensor
-) -> tuple[Tensor, Costs]:
-    """z(1), and the mean of each cost at one time per row in each of s equal parts of [0, 1]."""
-    grid, strata = solver.grid(z), offsets.shape[1]
-    states, _, rates = solver.solve(field.velocity, z, weights, grid, range(solver.steps))
-    rates.append(field.velocity(grid[-1], states[-1], weights)[0])
-    times = (offsets + torch.arange(strata, device=z.device)).T / strata
-    points = hermite(torch.stack(states), torch.stack(rates), times)
-    with_costs = solver.fused(type(field).with_costs, z)
-    _, costs = with_costs(field, times.reshape(-1, 1), points.flatten(0, 1), weights)
-    return states[-1], {name: cost.view(strata, -1).mean(0) for name, cost in costs.items()}
+def _sampled_costs(
+    field: Field, weights: Args, states: list[Tensor], rates: list[Tensor], offsets: Tensor
+) -> Costs:
+    """The mean of each cost at one time per row in each of s equal parts of [0, 1]."""
+    strata = offsets.shape[1]
+    last_rate, _ = field.velocity(offsets.new_ones(()), states[-1], weights)
+    times = (offsets + torch.arange(strata, device=offsets.device)).T / strata
+    points, slopes = hermite(torch.stack(states), torch.stack([*rates, last_rate]), times)
+    velocity, costs = field.with_costs(times.reshape(-1, 1), points.flatten(0, 1), weights)
+    costs["defect"] = (slopes.flatten(0, 1) - velocity).square().sum(1)
+    return {name: cost.view(strata, -1).mean(0) for name, cost in costs.items()}

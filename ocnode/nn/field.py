@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from ocnode.numerics.precision import full_precision
 from ocnode.numerics.types import Args, Costs
 
 
@@ -24,9 +25,10 @@ class Field(nn.Module):
 
     def with_costs(self, t: Tensor, z: Tensor, weights: Args) -> tuple[Tensor, Costs]:
         """v, with the exact `divergence` ∇·v and the `transport` cost ½‖v‖² (5.19), each (n)."""
-        velocity, pull_back = torch.func.vjp(lambda z: self.velocity(t, z, weights)[0], z)[:2]
         axes = torch.eye(z.shape[1], dtype=z.dtype, device=z.device)
-        diagonal = torch.vmap(lambda axis: pull_back(axis.expand_as(z))[0] @ axis)(axes)
+        with full_precision(z):
+            velocity, pull_back = torch.func.vjp(lambda z: self.velocity(t, z, weights)[0], z)[:2]
+            diagonal = torch.vmap(lambda axis: pull_back(axis.expand_as(z))[0] @ axis)(axes)
         return velocity, {"divergence": diagonal.sum(0), "transport": velocity.square().sum(1) / 2}
 
     def block_rows(self, z: Tensor, with_costs: bool = False) -> int:

@@ -9,10 +9,10 @@ from torch.utils import _pytree as pytree
 from ocnode.errors import OcnodeError
 from ocnode.nn.activation import sigma_and_tanh, tanh
 from ocnode.nn.field import Field
+from ocnode.numerics.precision import full_precision
 from ocnode.numerics.types import Costs
 
-import os
-MAX_LANE_WIDTH = int(os.environ.get("MLW", 128))
+MAX_LANE_WIDTH = 128
 
 
 class Weights(NamedTuple):
@@ -54,13 +54,13 @@ class Potential(Field):
         self.w = nn.Parameter(torch.full((width,), float(gain)))
         self.A = nn.Parameter(torch.empty(min(rank, dimension + 1), dimension + 1))
         self.b = nn.Parameter(torch.zeros(dimension + 1))
-        self.c = nn.Parameter(torch.zeros(()))
+        self.c = nn.Parameter(torch.zeros(1))
         nn.init.xavier_uniform_(self.A, gain)
 
     def weights(self, with_costs: bool = True) -> Weights:
         K0, A, b = self.opening.weight, self.A, self.b
         layers = [(layer.get_parameter("weight").T, layer.bias) for layer in self.layers]
-        with torch.autocast(A.device.type, enabled=False):
+        with full_precision(A):
             gram = A.T @ A
         traces = []
         if with_costs:
@@ -74,11 +74,10 @@ class Potential(Field):
             w=self.w,
             last=self.w[:, None] * layers[-1][0].T / len(layers),
             closing=K0.T,
-            quadratic=torch.column_stack([torch.cat([gram, b[None]]), torch.cat([b, 2 * self.c[None]])]),
+            quadratic=torch.column_stack([torch.cat([gram, b[None]]), torch.cat([b, 2 * self.c])]),
             traces=traces,
         )
-        # With a lane of rows per thread, narrow products never pass rows between cores.
-        lanes = torch.get_num_threads() if A.is_cpu and len(self.w) <= MAX_LANE_WIDTH else 1
+        lanes = lane_count(self.w)
         return pytree.tree_map(
             lambda x: torch.atleast_2d(x).expand(lanes, -1, -1).contiguous(), weights
         )
@@ -106,10 +105,20 @@ class Potential(Field):
 
     def with_costs(self, t: Tensor, z: Tensor, weights: Weights) -> tuple[Tensor, Costs]:
         """Adds `hjb`, the residual |∂ₜΦ − ½‖∇Φ‖²| (5.26)."""
-        gradient, laplacian = _derivatives(t, z, weights)
+        with full_precision(z):
+            gradient, laplacian = _derivatives(t, z, weights)
         transport = gradient[:, :-1].square().sum(1) / 2
         hjb = (gradient[:, -1] - transport).abs()
         return -gradient[:, :-1], {"divergence": -laplacian, "transport": transport, "hjb": hjb}
+
+
+def lane_count(w: Tensor) -> int:
+    """Into how many groups the rows are cut.
+
+    The gradient of a narrow matrix is a long sum over rows. With a lane for each thread, every core
+    sums the rows that its own cache holds.
+    """
+    return torch.get_num_threads() if w.is_cpu and len(w) <= MAX_LANE_WIDTH else 1
 
 
 def _as_time(t: Tensor | float, z: Tensor) -> Tensor:
@@ -139,9 +148,9 @@ def _gradient(s: Tensor, weights: Weights) -> tuple[Tensor, list[Tensor], list[T
     costates = [slopes[-1].bmm(weights.last) + weights.w, weights.w]
     for (Ki, _), slope in zip(inner[::-1], slopes[-2:0:-1], strict=True):
         costates.insert(0, costates[0].add((slope * costates[0]).bmm(Ki.mT), alpha=h))
-    network = weights.closing.bmm((slopes[0] * costates[0]).mT).mT
-    gradient = network + s.bmm(weights.quadratic)[..., :-1]
-    return gradient.flatten(0, 1), slopes, costates
+    # Unlike bmm, mm lays out the backward pass of so narrow a product well.
+    network = (slopes[0] * costates[0]).flatten(0, 1).mm(weights.closing[0].T)
+    return network + s.bmm(weights.quadratic).flatten(0, 1)[:, :-1], slopes, costates
 
 
 def _derivatives(t: Tensor, z: Tensor, weights: Weights) -> tuple[Tensor, Tensor]:

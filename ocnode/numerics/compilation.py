@@ -12,8 +12,9 @@ from ocnode.errors import notify
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-BREAK_EVEN_SECONDS = 180
-BREAK_EVEN_STEPS = 6000
+# A first compilation takes about 30 s on two cores, and saves a third or more of each step.
+BREAK_EVEN_SECONDS = 150
+BREAK_EVEN_STEPS = 2500
 
 CPU_OPTIONS: dict[str, Any] = {
     "cpp.enable_floating_point_contract_flag": "fast",  # allows fused multiply-add
@@ -33,8 +34,8 @@ def pays_off(seconds: float | None, steps: int | None) -> bool:
 @cache
 def compiled(function: Function, device: str) -> Function:
     """`function` with fused kernels, replayed as a CUDA graph on a GPU."""
-    if device == "cpu":
-        return torch.compile(function, options=CPU_OPTIONS) if _has_compiler() else function
+    if device == "cpu" and _has_compiler():
+        return cast(Function, torch.compile(function, options=CPU_OPTIONS))
     if device != "cuda":
         return function
     graphed = torch.compile(function, mode="reduce-overhead")

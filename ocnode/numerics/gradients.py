@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import get_device_states, set_device_states
 
 from ocnode.errors import OcnodeError
+from ocnode.numerics.precision import current_precision
 from ocnode.numerics.types import Args, Costs, Solution, Step, Stepper
 
 
@@ -75,9 +76,8 @@ class _Recomputed(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, function: Callable[..., list[Tensor]], *inputs: Tensor) -> Any:
-        device = inputs[0].device.type
-        ctx.function, ctx.device = function, device
-        ctx.autocast = torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
+        ctx.function, ctx.device = function, inputs[0].device.type
+        ctx.precision = current_precision(inputs[0])
         ctx.randomness = torch.get_rng_state(), *get_device_states(*inputs)
         ctx.save_for_backward(*inputs)
         ctx.set_materialize_grads(False)
@@ -102,7 +102,7 @@ class _Recomputed(torch.autograd.Function):
         cpu_state, devices, device_states = ctx.randomness
         with (
             torch.random.fork_rng(devices, device_type=ctx.device),
-            torch.autocast(ctx.device, *ctx.autocast),
+            ctx.precision,
             torch.enable_grad(),
         ):
             torch.set_rng_state(cpu_state)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 
-def hermite(states: Tensor, rates: Tensor, times: Tensor) -> Tensor:
+def hermite(states: Tensor, rates: Tensor, times: Tensor) -> tuple[Tensor, Tensor]:
     """The piecewise cubic with the given states and rates at k + 1 equally spaced nodes on [0, 1].
 
     Arguments:
@@ -12,12 +12,14 @@ def hermite(states: Tensor, rates: Tensor, times: Tensor) -> Tensor:
         times: (s, n), for each of the n samples its own
 
     Returns:
-        (s, n, d)
+        Its values and its derivatives in time, each (s, n, d).
     """
     steps, width = len(states) - 1, states.shape[-1]
     position = steps * times[..., None]
     left = position.floor().clamp(0, steps - 1)
     u, index = position - left, left.long().expand(-1, -1, width)
     z0, z1 = states.gather(0, index), states.gather(0, index + 1)
-    v0, v1 = rates.gather(0, index) / steps, rates.gather(0, index + 1) / steps
-    return torch.lerp(z0, z1, u * u * (3 - 2 * u)) + u * (1 - u) * ((1 - u) * v0 - u * v1)
+    v0, v1 = rates.gather(0, index), rates.gather(0, index + 1)
+    chord = steps * (z1 - z0)
+    square, cube = 3 * chord - 2 * v0 - v1, v0 + v1 - 2 * chord
+    return z0 + u * (v0 + u * (square + u * cube)) / steps, v0 + u * (2 * square + 3 * u * cube)

@@ -26,6 +26,7 @@ def integrate(
     gradient: GradientMethod | None = None,
     compile: bool = False,
     return_costs: bool = False,
+    **unsupported: Any,
 ) -> Any:
     """Solve dz/dt = field(t, z, *args) from z(times[0]) = z0.
 
@@ -48,6 +49,11 @@ def integrate(
         >>> integrate(lambda t, z: -z, torch.ones(()), [0.0, 1.0])
         tensor([1.0000, 0.3679])
     """
+    if unsupported:
+        raise OcnodeError(
+            f"integrate has no option {', '.join(unsupported)}. It takes fixed steps, set by "
+            "`steps` and `scheme`, and does not stop at events."
+        )
     solver = Solver(scheme or RK4(), steps, gradient or Backprop(), compile)
     z0 = torch.as_tensor(z0)
     z0 = z0.to(torch.result_type(z0, 1.0))
@@ -55,8 +61,8 @@ def integrate(
 
     def dynamics(t: Tensor, z: Tensor, inputs: Args) -> tuple[Tensor, Costs]:
         weights, extra = inputs
-        if weights:
-            result = torch.func.functional_call(field, weights, (t, z, *extra))  # type: ignore[arg-type]
+        if weights and isinstance(field, nn.Module):
+            result = torch.func.functional_call(field, weights, (t, z, *extra))
         else:
             result = field(t, z, *extra)
         rate, costs = result if isinstance(result, tuple) else (result, {})
@@ -66,9 +72,10 @@ def integrate(
             )
         return rate, costs
 
-    # Swapping a module's weights costs time, and backpropagation finds them without it.
-    explicit = isinstance(field, nn.Module) and type(solver.gradient) is not Backprop
-    inputs = dict(field.named_parameters()) if explicit else {}, tuple(args)  # type: ignore[attr-defined]
+    # Swapping in a module's weights costs time, and eager backpropagation finds them without it.
+    explicit = compile or type(solver.gradient) is not Backprop
+    parameters = field.named_parameters() if explicit and isinstance(field, nn.Module) else ()
+    inputs = dict(parameters), tuple(args)
     solution = solver.solve(dynamics, z0, inputs, nodes, set(outputs))
     states = torch.stack(solution.states)
     if not states.isfinite().all():
@@ -79,7 +86,16 @@ def integrate(
 
 def _checked_times(times: Any, z0: Tensor) -> Tensor:
     """The output times as (k) or (k, n, 1, ..., 1), in the type of the state."""
-    times = torch.as_tensor(times, dtype=z0.real.dtype, device=z0.device)
+    given = times if isinstance(times, Tensor) else torch.as_tensor(times, dtype=torch.float64)
+    times = given.to(z0.real.dtype)
+    if given.numel() > 1 and (times.to(given) - given).abs().max() > 1e-4 * (
+        given.max() - given.min()
+    ):
+        raise OcnodeError(
+            f"{times.dtype} cannot resolve times near {given.abs().max().item():.10g}. "
+            "Subtract the first time, or use a float64 state."
+        )
+    times = times.to(z0.device)
     if times.ndim == 2 and times.shape[:1] == z0.shape[:1]:
         times = times.T[(..., *[None] * (z0.ndim - 1))]
     elif times.ndim != 1:

@@ -58,7 +58,7 @@ class RungeKutta(Scheme):
             name: h.squeeze() * _combine(self.b, [stage[name] for stage in stage_costs], precise)
             for name in costs
         }
-        return Step(z + h * _combine(self.b, rates, z.dtype), gathered, first)
+        return Step(z + h * _combine(self.b, rates, z.dtype), gathered, first.to(z.dtype))
 
 
 def _combine(weights: Sequence[float], terms: Sequence[Tensor], dtype: torch.dtype) -> Tensor:

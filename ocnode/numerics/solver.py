@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_any_only
 
 from ocnode.errors import OcnodeError
 from ocnode.numerics.compilation import Function, compiled
@@ -51,8 +52,12 @@ class Solver:
         self, field: Dynamics, z: Tensor, args: Args, times: Tensor, keep: Container[int] = ()
     ) -> Solution:
         """Step z from node to node of `times`, keeping the last state and the nodes in `keep`."""
-        if self.compile and torch.is_grad_enabled() and not z.requires_grad:
+        if self.compile and not z.requires_grad and _is_differentiated(args):
             # Otherwise the first step differs from the rest, and is compiled separately.
             z = z.detach().requires_grad_()
         step = partial(self.fused(type(self.scheme).step, z), self.scheme, field)
         return self.gradient.solve(step, times, z, args, keep)
+
+
+def _is_differentiated(args: Args) -> bool:
+    return torch.is_grad_enabled() and tree_any_only(Tensor, lambda x: x.requires_grad, args)

@@ -34,7 +34,7 @@ class DensityTask(Task):
 
     monitor = "val/nll"
     logged = (
-        *("train/nll", "train/transport", "train/hjb", "val/nll", "val/steps"),
+        *("train/nll", "train/transport", "train/hjb", "train/defect", "val/nll", "val/steps"),
         *("test/nll", "test/gaussian_nll", "test/inverse_error", "test/mmd"),
     )
     drawn = ("density", "trajectories", "marginals", "pairs")

@@ -1,0 +1,129 @@
+import math
+import re
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from ocnode import integrate
+from ocnode.errors import NonFiniteError, OcnodeError
+from ocnode.numerics import RK4, Backprop, Heun, Recompute, ThreeEighths
+
+
+def decay(t, z):
+    return -z
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (4, 2), (2, 3, 4, 5), (0, 2)])
+def test_states_of_any_shape_come_back_time_first_at_uneven_times(shape):
+    z0, times = torch.randn(shape, dtype=torch.float64), [0, 0.1, 0.35, 1.2]
+    expected = torch.stack([z0 * math.exp(-t) for t in times])
+    assert_close(integrate(decay, z0, times), expected, rtol=1e-9, atol=0)
+
+
+def test_each_sample_may_have_its_own_times():
+    def field(t, z):
+        return torch.sin(t - z), {"cost": z.square().sum((1, 2))}
+
+    z0 = torch.randn(2, 3, 4, dtype=torch.float64)
+    times = torch.tensor([[0.0, 0.25, 1.0], [5.0, 3.5, 3.0]])
+    states, costs = integrate(field, z0, times, return_costs=True)
+    for i in range(2):
+        alone, cost = integrate(field, z0[i : i + 1], times[i], return_costs=True)
+        assert_close(states[:, i], alone[:, 0])
+        assert_close(costs["cost"][i], cost["cost"][0])
+
+
+def test_solving_back_returns_the_start():
+    def field(t, z):
+        return torch.sin(3 * t + z.flip(0))
+
+    z0 = torch.randn(5, dtype=torch.float64)
+    there = integrate(field, z0, [0, 1], steps=100)[-1]
+    assert (there - z0).abs().max() > 0.1
+    assert_close(integrate(field, there, [1, 0], steps=100)[-1], z0, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("scheme", [Heun(), RK4(), ThreeEighths()])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("times", [[0, 1], [1, 0], [0, 0.3, 1]])
+def test_the_field_is_never_called_outside_the_span(scheme, dtype, times):
+    seen = []
+    for steps in range(1, 30):
+        z0 = torch.ones((), dtype=dtype)
+        integrate(lambda t, z: seen.append(t.item()) or z, z0, times, steps=steps, scheme=scheme)
+    assert (min(seen), max(seen)) == (0, 1)
+
+
+@pytest.mark.parametrize("times", [[0, 1], torch.linspace(0, 1, 11), np.linspace(3, 2, 101)])
+def test_the_default_is_a_hundred_steps(times):
+    calls = []
+    integrate(lambda t, z: calls.append(t) or z, 1.0, times)
+    assert len(calls) == 100 * RK4.stages
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_state_keeps_its_type_and_the_field_sees_no_other(dtype):
+    seen = set()
+
+    def field(t, z):
+        seen.update([t.dtype, z.dtype])
+        return -z
+
+    times = torch.tensor([0, 1], dtype=torch.float64)
+    assert integrate(field, torch.ones(2, dtype=dtype), times).dtype == dtype
+    assert seen == {dtype}
+
+
+def test_one_time_gives_the_start():
+    assert integrate(decay, [1, 2], [3]).tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_blow_up_is_named_with_its_time(dtype):
+    with pytest.raises(NonFiniteError, match="non-finite at t = ") as error:
+        integrate(lambda t, z: z**2, torch.ones((), dtype=dtype), [0, 2])
+    assert 1 <= float(re.findall(r"t = (\d\.\d+)", str(error.value))[0]) < 1.1
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_stiff_equation_is_named_unstable(dtype):
+    with pytest.raises(NonFiniteError, match=r"stiff.*unstable"):
+        integrate(lambda t, z: -1e6 * (z - t.cos()), torch.zeros((), dtype=dtype), [0, 1])
+
+
+@pytest.mark.parametrize("gradient", [Backprop(), Recompute()])
+def test_the_gradient_reaches_a_network_that_made_an_argument(gradient):
+    network = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.constant_(network.weight, 0.5)
+    a = network(torch.tensor([2.0]))
+    a.retain_grad()
+    z = integrate(lambda t, z, a: -a * z, torch.ones(1), [0, 1], args=[a], gradient=gradient)
+    z[-1].backward()
+    assert a.grad.item() == pytest.approx(-0.367879, abs=1e-5)
+    assert network.weight.grad.item() == pytest.approx(-2 * 0.367879, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "times, options, fault",
+    [
+        ([0, 1, 1, 2], {}, "1 is followed by 1"),
+        ([0, 2, 1], {}, "2 is followed by 1"),
+        ([], {}, "at least one"),
+        ([0, math.nan], {}, "finite"),
+        ([[0, 1]] * 3, {}, r"not \(3, 2\)"),
+        ([1.7e9, 1.7e9 + 1000], {}, "Subtract the first time"),
+        ([0, 1], {"steps": 0}, "steps must be"),
+        ([0, 1], {"steps": 10**9}, "1,000,000"),
+        ([0, 1], {"event_fn": lambda t, z: z}, "event_fn.*does not stop at events"),
+    ],
+)
+def test_bad_requests_are_named(times, options, fault):
+    with pytest.raises(OcnodeError, match=fault):
+        integrate(decay, torch.ones(2), times, **options)
+
+
+def test_a_rate_that_would_broadcast_is_refused():
+    with pytest.raises(OcnodeError, match=r"shape \(3, 1\) for a state of \(3,\)"):
+        integrate(lambda t, z: z[:, None], torch.ones(3), [0, 1])
