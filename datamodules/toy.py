@@ -36,10 +36,10 @@ class Toy(Table):
             raise OcnodeError(f"There is no toy named {name}. Choose from {', '.join(TOYS)}.")
         if rows < 10:
             raise OcnodeError(f"data.rows must be at least 10, not {rows}.")
-        self.name, self.rows = name, rows
+        self.toy, self.rows = name, rows
 
     def fingerprint(self) -> str:
-        return super().fingerprint() if self.path else f"toy:{self.name}"
+        return super().fingerprint() if self.path else f"toy:{self.toy}"
 
     def load(self) -> None:
         if self.path:
@@ -57,4 +57,4 @@ class Toy(Table):
         return self._draw(len(indices), seed)[share]
 
     def _draw(self, n: int, seed: int) -> Tensor:
-        return torch.from_numpy(TOYS[self.name](n, np.random.default_rng(seed)))
+        return torch.from_numpy(TOYS[self.toy](n, np.random.default_rng(seed)))

@@ -1,6 +1,6 @@
 """Reads checkpoints and rebuilds their models from plain data, running nothing that they hold.
 
-A checkpoint is Lightning's, with one more entry, "ocnode". docs/cli.md describes it.
+A checkpoint is Lightning's, with one more entry, "ocnode". docs/training.md describes it.
 """
 
 import pickle

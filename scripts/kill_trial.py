@@ -7,31 +7,49 @@ this script does not know, such as trainer=ddp_cpu, go to `ocnode fit`.
 import argparse
 import os
 import random
+import runpy
+import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import time
+from multiprocessing import get_context
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import torch
 
+import ocnode.cli.fit  # noqa: F401  (imported once, for every forked run)
 from ocnode import checkpoint
 
 KEYS = (
-    *("--preset=moons", "model.field.width=8", "model.steps=2", "model.compile=false"),
-    *("data.batch_size=32", "data.rows=100", "checkpoint_every=0.0001s"),
+    *("--preset=moons", "model.field.width=8", "model.field.depth=1", "model.steps=2"),
+    *("model.compile=false", "data.batch_size=32", "data.rows=100", "checkpoint_every=0.0001s"),
 )
 
 
-def start(run: Path, keys: list[str]) -> subprocess.Popen:
-    command = [sys.executable, "-m", "ocnode", "fit", *KEYS, *keys, f"run_dir={run}"]
-    with run.with_suffix(".log").open("a") as log:
-        return subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+def fit(run: Path, keys: list[str]) -> None:
+    os.setsid()  # one group for the run, its other ranks and its workers
+    log = os.open(run.with_suffix(".log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(log, stream.fileno())
+    sys.argv[1:] = ["fit", *KEYS, *keys, f"run_dir={run}"]
+    runpy.run_module("ocnode", run_name="__main__", alter_sys=True)
 
 
-def wait_for(path: Path, process: subprocess.Popen) -> float:
-    while not path.exists() and process.poll() is None:
+def start(run: Path, keys: list[str]) -> BaseProcess:
+    process = get_context("fork").Process(target=fit, args=(run, keys))
+    process.start()
+    return process
+
+
+def succeeds(process: BaseProcess) -> bool:
+    process.join()
+    return process.exitcode == 0
+
+
+def wait_for(path: Path, process: BaseProcess) -> float:
+    while not path.exists() and process.is_alive():
         time.sleep(0.002)
     return time.monotonic()
 
@@ -41,20 +59,24 @@ def same_weights(first: Path, second: Path) -> bool:
     return all(torch.equal(a[name], b[name]) for name in a)
 
 
-def trial(run: Path, reference: Path, delay: float, keys: list[str]) -> tuple[str, bool]:
-    """The step that the kill left, and whether the run then ended as the reference did."""
+def kill_after(delay: float, run: Path, keys: list[str]) -> bool:
+    """Whether the run was still going when its moment came."""
     process = start(run, keys)
     wait_for(run, process)
     time.sleep(delay)
-    if process.poll() is None:
+    if process.is_alive():
         os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-    last = run / "last.ckpt"
-    step = str(checkpoint.read(last)["global_step"]) if last.exists() else "none"
-    if start(run, keys).wait():
+    process.join()
+    if process.exitcode not in (0, -signal.SIGKILL):
+        sys.exit(run.with_suffix(".log").read_text())
+    return process.exitcode != 0
+
+
+def resumes(run: Path, reference: Path, keys: list[str]) -> bool:
+    if not succeeds(start(run, keys)):
         print(run.with_suffix(".log").read_text(), file=sys.stderr)
-        return step, False
-    return step, all(same_weights(run / n, reference / n) for n in ("last.ckpt", "best.ckpt"))
+        return False
+    return all(same_weights(run / name, reference / name) for name in ("last.ckpt", "best.ckpt"))
 
 
 def main() -> None:
@@ -71,14 +93,18 @@ def main() -> None:
         process = start(reference, keys)
         created = wait_for(reference, process)
         span = wait_for(reference / "figures", process) - created
-        if process.wait():
+        if not succeeds(process):
             sys.exit(reference.with_suffix(".log").read_text())
 
         print("| Trial | Killed after, s | Step saved | Resumed to identical weights |")
         print("|---|---|---|---|")
         for number in range(1, options.trials + 1):
-            delay = moments.uniform(0, span)
-            step, same = trial(Path(folder, str(number)), reference, delay, keys)
+            run = Path(folder, str(number))
+            while not kill_after(delay := moments.uniform(0, span), run, keys):
+                shutil.rmtree(run)
+            last = run / "last.ckpt"
+            step = checkpoint.read(last)["global_step"] if last.exists() else "none"
+            same = resumes(run, reference, keys)
             passed += same
             print(f"| {number} | {delay:.2f} | {step} | {'yes' if same else 'NO'} |", flush=True)
     print(f"\n{passed} of {options.trials} runs resumed to identical weights.")

@@ -19,7 +19,12 @@ from ocnode.cli import main
 
 BLOCK, BLOCKS = 50, 8  # a block holds one log
 CASES = {
-    "tiny model": ("model.field.width=8", "model.steps=1", "data.batch_size=16"),
+    "tiny model": (
+        "model.field.width=8",
+        "model.field.depth=1",
+        "model.steps=1",
+        "data.batch_size=16",
+    ),
     "the preset's model": (),
 }
 

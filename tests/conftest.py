@@ -1,9 +1,12 @@
+import json
 import os
 import shutil
 import subprocess
 import sys
 from copy import deepcopy
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 import numpy as np
 import pytest
@@ -86,6 +89,62 @@ def process(workplace):
         return Outcome(done.returncode, done.stdout, done.stderr)
 
     return run
+
+
+@pytest.fixture
+def jobs_in_process(monkeypatch):
+    """Have sweeps run their jobs in this process, which saves the imports. Lists their folders."""
+    from hydra.core.global_hydra import GlobalHydra
+
+    from ocnode.cli import main
+
+    started = []
+
+    def start(pool, job):
+        started.append(job.folder.name)
+        job.note_start()
+        with job.log.open("a") as log, monkeypatch.context() as patch:
+            patch.setattr(sys, "stdout", log)
+            patch.setattr(sys, "stderr", log)
+            patch.setattr(GlobalHydra.instance(), "hydra", None)  # the sweep's own
+            status = main(["fit", *job.arguments])
+        job.note_exit(status)
+
+    monkeypatch.setattr("ocnode.cli.sweep.pool.Pool.start", start)
+    return started
+
+
+@pytest.fixture
+def wandb_server(workplace, monkeypatch):
+    """Stand in for W&B's service, with no key stored. Lists the variables of each query."""
+    import wandb
+
+    queries = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            if self.path.endswith("graphql"):
+                queries.append(json.loads(body).get("variables") or {})
+            view = {"id": "1", "name": "nw-1-v", "updatedAt": "2020-01-01T00:00:00"}
+            viewer = {"id": "1", "entity": "lab", "username": "me", "name": "me"}
+            self.send_response(200)
+            self.end_headers()
+            data = {"viewer": viewer, "upsertView": {"view": view, "inserted": True}}
+            self.wfile.write(json.dumps({"data": data}).encode())
+
+        def log_message(self, *_):
+            """Keep the command's output apart."""
+
+    wandb.teardown()  # W&B reads its environment once
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, args=(0.01,)).start()
+        monkeypatch.setenv("HOME", str(workplace))
+        monkeypatch.setenv("NETRC", str(workplace / "none"))
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+        yield queries
+        wandb.teardown()
+        server.shutdown()
 
 
 def pytest_runtest_setup(item):

@@ -107,7 +107,7 @@ def test_a_field_that_differentiates_inside_itself_works_once_allowed(ocnode):
         "defaults: [preset/density]\nmodel:\n  field: {class_path: mine.Gradient}"
     )
     keys = ("data.path=table.csv", "trainer.max_steps=2", "wandb.mode=disabled", "run_dir=run")
-    ocnode("fit", "--preset", "own.yaml", *keys, "model.field.hidden=3")
+    ocnode("fit", "--preset", "own.yaml", *keys, "model.field.hidden=3", "model.steps=2")
     assert "--allow mine" in ocnode("test", "--run", "run", status=1).err
     with pytest.raises(OcnodeError, match='allow="mine"'):
         load("run")

@@ -4,11 +4,12 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from runs import TINY, callbacks, result
+from runs import SMALL, callbacks, result
 
 ROOT = Path(__file__).parent.parent
 PACKAGES = ("ocnode", "conf", "datamodules")
@@ -22,6 +23,7 @@ def call(*command, cwd=None):
 def install(tmp_path_factory):
     """Install by a route into a new environment, which borrows only the dependencies from here."""
 
+    @cache
     def by(route):
         folder = tmp_path_factory.mktemp(route)
         source, environment = folder / "source", folder / "environment"
@@ -58,7 +60,7 @@ def install(tmp_path_factory):
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_an_install_fits_and_samples_a_real_table(install, process, shared, route):
     table, program = shared("data/tabular/CASP.csv"), [install(route) / "ocnode"]
-    keys = (f"data.path={table}", "run_dir=runs/casp", "trainer.max_steps=2", *TINY)
+    keys = (f"data.path={table}", "run_dir=runs/casp", "trainer.max_steps=2", *SMALL)
     process("fit", "--preset", "density", *keys, program=program)
     process("sample", "--run", "runs/casp", "-n", 1000, "--out", "samples.csv", program=program)
     samples = pd.read_csv("samples.csv")
@@ -66,15 +68,18 @@ def test_an_install_fits_and_samples_a_real_table(install, process, shared, rout
     assert len(samples.dropna()) == 1000
 
 
-def test_from_a_wheel_a_users_field_trains_on_two_processes_resumes_and_loads(install, process):
+def test_from_a_wheel_a_users_field_is_swept_on_two_processes_resumes_and_loads(install, process):
     scripts = install("wheel")
     program = [scripts / "ocnode"]
     Path("own.yaml").write_text(
         "defaults: [preset/density]\nmodel:\n  field: {class_path: mine.Gradient}"
     )
-    keys = ("data.path=table.csv", "trainer.max_steps=4", "trainer=ddp_cpu", "run_dir=run")
-    stop = callbacks(Signal={"step": 2})
-    process("fit", "--preset", "./own.yaml", *keys, stop, program=program, status=143)
+    keys = ("data.path=table.csv", "trainer.max_steps=4", "trainer=ddp_cpu", "run_dir=sweep")
+    keys += ("model.field.hidden=choice(3)", "model.steps=2", callbacks(Signal={"step": 2}))
+    outcome = process("sweep", "--preset", "./own.yaml", *keys, program=program, status=1)
+    assert "interrupted" in outcome.out
+    Path("sweep/model.field.hidden=3,seed=0").rename("run")
+    assert result("run")["hardware"]["processes"] == 2
     process("fit", "--run", "run", "--allow", "mine", "trainer=cpu", program=program)
     assert result("run")["steps"] == 4
     script = "import ocnode; print(ocnode.__file__, type(ocnode.load('run', allow='mine').field))"

@@ -1,8 +1,9 @@
 """The `ocnode` command. A command's module is imported only when it runs, so help is instant."""
 
+import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from ocnode import __version__
@@ -17,6 +18,8 @@ COMMANDS = {
     "test": ("evaluate.test", "--run DIR [data.path=NEW]", "evaluate in full, and draw figures"),
     "predict": ("evaluate.predict", "--run DIR data.path=NEW --out FILE", "predict for each row"),
     "sample": ("sample.main", "--run DIR -n 1000 --out FILE", "draw from a fitted density"),
+    "sweep": ("sweep.main", "--preset NAME key=a,b,c", "fit each combination, and rank them"),
+    "dashboard": ("dashboard.main", "--preset NAME", "create a W&B workspace"),
 }
 
 HELP = """\
@@ -49,8 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if name not in COMMANDS:
             raise OcnodeError(f"There is no command {name}. Choose from {', '.join(COMMANDS)}.")
         keep_freed_memory()
-        module, function = COMMANDS[name][0].split(".")
-        getattr(import_module(f"ocnode.cli.{module}"), function)(rest)
+        _import_command(COMMANDS[name][0])(rest)
     except KeyboardInterrupt:
         print("\nInterrupted.", file=sys.stderr)
         return 130
@@ -60,3 +62,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"ocnode: {error}", file=sys.stderr)
         return getattr(error, "status", 1)
     return 0
+
+
+def _import_command(path: str) -> Callable[[list[str]], None]:
+    module, function = path.rsplit(".", 1)
+    # Imports make millions of lasting objects. Searching them for garbage costs seconds.
+    gc.disable()
+    try:
+        return getattr(import_module(f"ocnode.cli.{module}"), function)
+    finally:
+        gc.freeze()
+        gc.enable()

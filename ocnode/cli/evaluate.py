@@ -1,7 +1,5 @@
 """`ocnode validate`, `test` and `predict`: a saved model on its own data or on new data."""
 
-import hashlib
-import json
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,7 @@ from ocnode.cli.parser import Session, opened
 from ocnode.cli.summary import print_metrics, shown
 from ocnode.errors import OcnodeError, notify
 from ocnode.training.folder import RunFolder, environment
-from ocnode.training.identity import differences, identity
+from ocnode.training.identity import differences, digest, identity
 from ocnode.training.loggers import save_figures
 
 
@@ -111,8 +109,7 @@ def _report(session: Session, source: dict[str, Any], notices: list[str]) -> Non
     print(f"{shown(source['checkpoint'])} on {source['data']['samples']} samples:")
     print_metrics(task.scores)
 
-    key = json.dumps([source, config["model"], config["data"]], sort_keys=True)
-    name = f"{command}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
+    name = f"{command}-{digest([source, config['model'], config['data']])}"
     folder = RunFolder(Path(source["checkpoint"]).parent / "evaluations" / name)
     about = {"config": config, **environment(session.trainer), "notices": notices}
     try:

@@ -1,7 +1,5 @@
 """`ocnode fit`: start a run or take it up again, then test its best checkpoint."""
 
-import hashlib
-import json
 import secrets
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -19,7 +17,7 @@ from ocnode.files import write_file
 from ocnode.training.budget import Budget, seconds
 from ocnode.training.checkpoints import Checkpoints
 from ocnode.training.folder import RunFolder, environment
-from ocnode.training.identity import differences, flattened, identity
+from ocnode.training.identity import differences, digest, flattened, identity
 from ocnode.training.loggers import MetricsFile, save_figures
 from ocnode.training.monitor import Monitor, log
 from ocnode.training.stopping import Interrupted
@@ -36,7 +34,8 @@ class Fit:
 
     def __init__(self, session: Session, notices: list[str], stack: ExitStack) -> None:
         self.session, self.notices, self.stack = session, notices, stack
-        self.trainer, self.task, self.data = session.trainer, session.model, session.datamodule
+        self.trainer: Any = session.trainer  # Lightning's types leave out many of its attributes
+        self.task, self.data = session.model, session.datamodule
         self.config = session.settings()
         self.config["run_dir"] = self.config["run_dir"] or self._default_folder()
         self.folder = RunFolder(self.config["run_dir"])
@@ -76,9 +75,8 @@ class Fit:
     def _default_folder(self) -> str:
         """Named after the settings, so that the same command resumes and another does not clash."""
         settings = [identity(self.config), self.config["data"], self._limits(self.config)]
-        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
         name = Path(self.session.request.preset or "run").stem
-        return str(Path("runs", f"{name}-{digest[:8]}").resolve())
+        return str(Path("runs", f"{name}-{digest(settings)}").resolve())
 
     @staticmethod
     def _limits(config: Config) -> dict[str, Any]:
@@ -103,7 +101,7 @@ class Fit:
             return
         saved = checkpoint.read(self.start)
         self.start_step = saved["global_step"]
-        self._check_same_run(saved["ocnode"])
+        self._check_same_run(saved["ocnode"], shown(folder.path if folder.latest else self.start))
         if folder.latest is None:
             return
         self.result = folder.read_result()
@@ -126,8 +124,7 @@ class Fit:
         # A checkpoint from elsewhere only seeds the folder: repeating the command must resume.
         return path if path.parent == folder.path else folder.latest or path
 
-    def _check_same_run(self, saved: dict[str, Any]) -> None:
-        place = shown(self.start.parent if self.folder.latest else self.start)  # type: ignore[union-attr]
+    def _check_same_run(self, saved: dict[str, Any], place: Path) -> None:
         if changed := differences(identity(saved["config"]), identity(self.config)):
             raise OcnodeError(
                 f"{place} holds a different run: {changed}. Choose another run_dir; "

@@ -34,6 +34,9 @@ from ocnode.training.trainer import DEFAULTS, LIMITS, make_trainer
 # What a saved run may name without --allow.
 TRUSTED = ("ocnode", "lightning.pytorch", "torch.optim", "pytorch_optimizer")
 
+# Keys with which a trainer can be built on a machine that lacks the devices of the run.
+ANY_MACHINE = ("trainer.accelerator=cpu", "trainer.devices=1", "trainer.num_nodes=1")
+
 DESCRIPTION = """\
 Begin with --preset NAME, --preset FILE.yaml, --run DIR or --config FILE, and change keys with
 key=value or --key=value. --print_config lists every key of a preset with its value.
@@ -124,7 +127,7 @@ def opened(command: str, arguments: list[str]) -> Iterator[tuple[Session, list[s
     logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
     logging.getLogger("lightning.fabric.utilities").setLevel(logging.WARNING)
     logging.getLogger("lightning.pytorch.accelerators").setLevel(logging.WARNING)
-    with warnings.catch_warnings(), notices.collected(lambda: rank_zero_only.rank == 0) as messages:
+    with warnings.catch_warnings(), notices.collected(_is_rank_zero) as messages:
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch
         session = Session(Request.parse(command, arguments))
@@ -175,6 +178,10 @@ def _saved_config(source: Path, request: Request) -> Config:
     # The parser also imports classes and functions that are written as bare strings.
     set_parsing_settings(import_path_denylist=["*", "ocnode.cli"], import_path_allowlist=allowed)
     return config
+
+
+def _is_rank_zero() -> bool:
+    return rank_zero_only.rank == 0  # type: ignore[attr-defined]
 
 
 def _typed_keys(config: Namespace) -> list[str]:

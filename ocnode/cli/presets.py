@@ -2,7 +2,9 @@
 
 import json
 import warnings
+from copy import deepcopy
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -49,7 +51,7 @@ def compose_option(group: str, name: str) -> Config:
         close = get_close_matches(name, names, n=1)
         guess = f"Did you mean {close[0]}? " if close else ""
         raise OcnodeError(f"There is no {group} {name!r}. {guess}Choose from {', '.join(names)}.")
-    return _compose(ROOT, f"{group}/{name}.yaml", {})
+    return deepcopy(_compose_packaged(f"{group}/{name}.yaml"))
 
 
 def group_flags(group: str, name: str) -> list[str]:
@@ -63,6 +65,11 @@ def group_flags(group: str, name: str) -> list[str]:
         return [flag for part in node for flag in flags(f"{key}.{part}".lstrip("."), node[part])]
 
     return flags("", compose_option(group, name))
+
+
+@cache  # a sweep asks again for each of its jobs
+def _compose_packaged(name: str) -> Config:
+    return _compose(ROOT, name, {})
 
 
 def _compose(folder: Path, name: str, typed: dict[str, str]) -> Config:

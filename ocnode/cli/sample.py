@@ -1,6 +1,7 @@
 """`ocnode sample`: draw from a fitted density, without Lightning or the training data."""
 
 import secrets
+from typing import Any
 
 import torch
 
@@ -27,7 +28,7 @@ def main(arguments: list[str]) -> None:
     check_output(options.out, checkpoint.locate(options.run))
 
     with notices.collected():
-        model = checkpoint.load(options.run, options.allow)
+        model: Any = checkpoint.load(options.run, options.allow)
         if not hasattr(model, "sample"):
             raise OcnodeError(f"{options.run} is not a density, so it has nothing to sample.")
         model.to("cuda" if torch.cuda.is_available() else "cpu")

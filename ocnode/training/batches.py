@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from hashlib import blake2b
 from math import ceil
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import move_data_to_device
@@ -17,8 +17,7 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 
 def derive_seed(*key: int | str) -> int:
     """A seed for the stream of random numbers that `key` names."""
-    words = [int.from_bytes(part.encode()) if isinstance(part, str) else part for part in key]
-    return int(np.random.SeedSequence([len(words), *words]).generate_state(1)[0])
+    return int.from_bytes(blake2b(repr(key).encode(), digest_size=7).digest())
 
 
 def seeded(*key: int | str) -> torch.Generator:
@@ -102,7 +101,7 @@ class _Onwards(Sampler[int]):
         return self.length
 
     def __iter__(self) -> Iterator[int]:
-        start = self.progress.total.processed
+        start = self.progress.total.processed  # type: ignore[attr-defined]
         return iter(range(start, start + self.length))
 
 

@@ -1,5 +1,7 @@
 """Which settings make a run the run that it is."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,6 +38,11 @@ def differences(saved: Mapping[str, Any], new: Mapping[str, Any]) -> str:
     now = {key: new.get(key, "not set") for key in saved}
     keys = [key for key in saved if saved[key] != now[key]]
     return "; ".join(f"{key} is {saved[key]} there and {now[key]} here" for key in keys)
+
+
+def digest(settings: object) -> str:
+    """A short name for plain data, with which to tell folders apart."""
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def _dotted(node: Any, prefix: str = "") -> dict[str, Any]:

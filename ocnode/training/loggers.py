@@ -18,6 +18,8 @@ from ocnode.files import replacing, write_file
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+STEP = "trainer/global_step"  # the axis in W&B, whose own step restarts in each sitting
+
 
 class MetricsFile(Logger):
     """One CSV file for all sittings of a run. Lightning's CSVLogger starts anew in each."""
@@ -77,6 +79,10 @@ class Wandb:
     name: str | None = None
     tags: list[str] | None = None
 
+    @property
+    def chosen_project(self) -> str:
+        return self.project or os.environ.get("WANDB_PROJECT", "ocnode")
+
     def start(self, folder: Path, run_id: str, config: dict[str, Any]) -> WandbLogger | None:
         """Begin the W&B run `run_id`, or continue it."""
         mode = self.mode or os.environ.get("WANDB_MODE") or "offline"
@@ -85,9 +91,9 @@ class Wandb:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
-        named = asdict(self) | {
+        named: dict[str, Any] = asdict(self) | {
             "mode": mode,
-            "project": self.project or os.environ.get("WANDB_PROJECT", "ocnode"),
+            "project": self.chosen_project,
             "name": self.name or os.environ.get("WANDB_NAME", folder.name),
         }
         # Without a terminal to read from, W&B fails where it would prompt for a key.
@@ -107,9 +113,8 @@ class Wandb:
             ) from error
         finally:
             sys.stdin = terminal
-        # W&B's own step restarts in each sitting.
-        run.define_metric("trainer/global_step")
-        run.define_metric("*", step_metric="trainer/global_step")
+        run.define_metric(STEP)
+        run.define_metric("*", step_metric=STEP)
         return WandbLogger(experiment=run, save_dir=folder)
 
 

@@ -57,7 +57,7 @@ class Monitor(Callback):
         self.samples += batch.size
         if not self.budget.stepped:
             return
-        every = trainer.log_every_n_steps
+        every = trainer.log_every_n_steps  # type: ignore[attr-defined]
         if self.budget.checking or trainer.should_stop or (every and self.budget.step % every == 0):
             self._log_training(trainer, task)
         if self.bar is not None:

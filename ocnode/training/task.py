@@ -1,7 +1,7 @@
 """The LightningModule that every task extends."""
 
 from dataclasses import replace
-from math import inf
+from math import inf, isfinite
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import torch
@@ -101,7 +101,7 @@ class Task(LightningModule):
 
     def build(self, data: DataModule, weights: dict[str, Tensor] | None = None) -> None:
         """Construct the model exactly as `ocnode.load` will, with saved weights or new ones."""
-        self.model_recipe = self.recipe(data.description)
+        self.data, self.model_recipe = data, self.recipe(data.description)
         self.model = checkpoint.build(self.model_recipe, checkpoint.class_paths(self.model_recipe))
         if weights is None:
             self.initialise(data)
@@ -115,8 +115,9 @@ class Task(LightningModule):
             self.model = checkpoint.build(self.model_recipe, checkpoint.class_paths(self.hparams))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
+        self._trained = [p for p in self.parameters() if p.requires_grad]
         try:
-            optimizer = self.make_optimizer([p for p in self.parameters() if p.requires_grad])
+            optimizer = self.make_optimizer(self._trained)
         except (TypeError, ValueError) as error:
             raise OcnodeError(f"model.optimizer: {error}") from error
         self._peaks = [group["lr"] for group in optimizer.param_groups]
@@ -134,7 +135,7 @@ class Task(LightningModule):
         for group, peak in zip(self.trainer.optimizers[0].param_groups, self._peaks, strict=True):
             group["lr"] = peak * factor
         # Seeding every step leaves no random state to save, and none for validation to disturb.
-        seed = self.trainer.datamodule.seed
+        seed = self.data.seed
         self.generator.manual_seed(derive_seed(seed, "noise", batch.number))
         own_seed = derive_seed(seed, "rank", batch.number, self.global_rank)
         torch.default_generator.manual_seed(own_seed)
@@ -150,11 +151,29 @@ class Task(LightningModule):
         return {"loss": terms["loss"]}
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        gradients = [p.grad for p in self.parameters() if p.grad is not None]
+        gradients = [p.grad for p in self._trained if p.grad is not None]
         self.gradient_norm = nn.utils.get_total_norm(gradients)
         # Looking would make a GPU wait, so there the check is left to the next log.
-        if self.gradient_norm.is_cpu and not self.gradient_norm.isfinite():
+        if self.gradient_norm.is_cpu and not isfinite(self.gradient_norm):
             raise Diverged("loss or its gradient", self.global_step + 1)
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: torch.optim.Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        if gradient_clip_algorithm == "value":
+            self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
+        elif gradient_clip_val:  # Lightning would take the norm again
+            nn.utils.clip_grads_with_norm_(self._trained, gradient_clip_val, self.gradient_norm)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this some forty times in a step, and nn.Module's checks are slow.
+        if name == "_current_fx_name":
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def on_validation_epoch_start(self) -> None:
         self._begin("val")
@@ -187,7 +206,7 @@ class Task(LightningModule):
 
     def _begin(self, stage: Stage) -> None:
         with self._full_precision():
-            metrics = self.begin_evaluation(stage, self.trainer.datamodule)
+            metrics = self.begin_evaluation(stage, self.data)
         # In a tuple, the metrics stay out of the module's state and so out of checkpoints.
         self._evaluation = (stage, metrics.to(self.device))
 

@@ -87,6 +87,11 @@ def test_a_preset_file_extends_a_preset_and_typed_keys_win(ocnode):
     assert (config["trainer"]["max_epochs"], config["trainer"]["max_time"]) == (None, "2m")
 
 
+def test_a_trial_run_saves_nothing(ocnode):
+    assert "Nothing was saved" in ocnode(*FIT, "--trainer.fast_dev_run=true").err
+    assert not Path("run").exists()
+
+
 def test_names_reach_the_data_as_typed(ocnode):
     names = ["Time (s)", "1.10", "no", "T [°C]"]
     table = pd.read_csv("table.csv").assign(d=lambda t: t.b**2, e=lambda t: t.c**2)

@@ -27,14 +27,15 @@ class Gradient(Field):
 
 
 class Signal(Callback):
-    """Sends one rank a signal during a step."""
+    """Sends a signal during a step, to one rank or to the process that started it."""
 
-    def __init__(self, step: int, name: str = "SIGTERM", rank: int = 0):
+    def __init__(self, step: int, name: str = "SIGTERM", rank: int = 0, to_parent: bool = False):
         self.step, self.number, self.rank = step, signal.Signals[name], rank
+        self.target = os.getppid if to_parent else os.getpid
 
     def on_train_batch_start(self, trainer, *_):
         if (trainer.global_step + 1, trainer.global_rank) == (self.step, self.rank):
-            os.kill(os.getpid(), self.number)
+            os.kill(self.target(), self.number)
 
 
 class Poison(Callback):
@@ -49,10 +50,10 @@ class Poison(Callback):
 
 
 class Watch(Callback):
-    """Saves what each rank saw to NAME-RANK.pt."""
+    """Saves what each rank saw to NAME-RANK.pt, in the working directory or in the run's."""
 
-    def __init__(self, name: str):
-        self.name, self.seen = name, {"rates": [], "checks": []}
+    def __init__(self, name: str, in_run: bool = False):
+        self.name, self.in_run, self.seen = name, in_run, {"rates": [], "checks": []}
 
     def on_train_batch_start(self, trainer, task, batch, index):
         self.seen.setdefault("rows", batch.data)
@@ -66,7 +67,8 @@ class Watch(Callback):
 
     def on_train_end(self, trainer, task):
         self.seen |= {"weights": task.model.state_dict(), "compiled": task.solver.compile}
-        torch.save(self.seen, Path(f"{self.name}-{trainer.global_rank}.pt"))
+        folder = trainer.callbacks[-1].folder.path if self.in_run else Path()
+        torch.save(self.seen, folder / f"{self.name}-{trainer.global_rank}.pt")
 
 
 class FastClock(Callback):

@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 import torch
 
-TINY = ("model.field.width=8", "model.steps=2", "model.compile=false", "wandb.mode=disabled")
+SMALL = (
+    *("model.field.width=8", "model.field.depth=1", "model.field.gain=1", "model.steps=2"),
+    *("model.compile=false", "wandb.mode=disabled"),
+)
+# Also sets what the presets tune.
+TINY = (
+    *SMALL,
+    *("scheme=rk4", "optimizer=adam", "model.optimizer.lr=0.01"),
+    *("model.schedule.warmup=0.02", "model.schedule.decay=0.7", "model.schedule.floor=0"),
+)
 TABLE = ("--preset", "density", "data.path=table.csv", "data.batch_size=32")
 
 

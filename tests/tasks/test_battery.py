@@ -7,17 +7,18 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from runs import TABLE, TINY, assert_same_training, callbacks, result, saved, wandb_runs
+from runs import SMALL, TABLE, assert_same_training, callbacks, result, saved, wandb_runs
 
 from ocnode import load
 from ocnode.checkpoint import weights
+from ocnode.cli.dashboard import workspace
 from ocnode.cli.presets import groups, options
 from ocnode.training.monitor import SHARED_KEYS
 
 # The keys of a small run, by preset.
 CASES = {
-    "density": (*TABLE, *TINY),
-    "moons": ("--preset", "moons", *TINY, "data.batch_size=32", "data.rows=50"),
+    "density": (*TABLE, *SMALL),
+    "moons": ("--preset", "moons", *SMALL, "data.batch_size=32", "data.rows=50"),
 }
 
 
@@ -26,7 +27,17 @@ def fit(request):
     return ("fit", *CASES[request.param], "trainer.max_steps=6")
 
 
-def test_fit_fills_the_run_folder_and_logs_what_the_task_declares(ocnode, fit):
+def dashboard_keys(task):
+    keys = set()
+    for section in workspace(task, "team", "project", None).sections:
+        for panel in section.panels:
+            for role in ("y", "metrics", "media_keys"):
+                keys.update(getattr(panel, role, ()))
+            keys.update([panel.x] if hasattr(panel, "x") else [])
+    return keys
+
+
+def test_fit_fills_the_run_folder_and_logs_what_the_dashboard_shows(ocnode, fit):
     ocnode(*fit, "run_dir=run", "wandb.mode=offline", in_full=True)
     files = {"config.yaml", "best.ckpt", "last.ckpt", "result.json", "metrics.csv", "figures"}
     assert files <= {path.name for path in Path("run").iterdir()}
@@ -37,9 +48,11 @@ def test_fit_fills_the_run_folder_and_logs_what_the_task_declares(ocnode, fit):
     figures = {f"figures/{path.stem}" for path in Path("run/figures").iterdir()}
     (run,) = wandb_runs("run")
     logged = {key for row in run["history"] for key in row if not key.startswith("_")}
-    assert set() < figures <= {f"figures/{name}" for name in task.drawn}
+    drawn = {f"figures/{name}" for name in task.drawn}
+    assert set() < figures <= drawn
     assert logged == declared | figures | {"trainer/global_step"}
     assert set(pd.read_csv("run/metrics.csv")) == declared | {"step"}
+    assert dashboard_keys(task) - (drawn - figures) == logged - {"epoch"}
     assert task.monitor.startswith("val/")
     assert math.isfinite(result("run")["metrics"][task.monitor])
 
@@ -68,6 +81,8 @@ def test_the_saved_config_reproduces_the_run(ocnode, fit):
     assert_same_training("first", "second")
 
 
+# tests/training/test_distributed.py holds the density preset to tighter bounds.
+@pytest.mark.parametrize("fit", [name for name in CASES if name != "density"], indirect=True)
 def test_two_processes_score_as_one(ocnode, process, fit):
     ocnode(*fit, "run_dir=one")
     process(*fit, "run_dir=two", "trainer=ddp_cpu")
@@ -75,23 +90,39 @@ def test_two_processes_score_as_one(ocnode, process, fit):
     assert two == pytest.approx(one, rel=1e-3)
 
 
+def test_a_sweep_ranks_runs_on_the_validation_metric(ocnode, fit, jobs_in_process):
+    ocnode("sweep", *fit[1:], "model.optimizer.lr=0.001,0.003", "run_dir=sweep")
+    results = [result(run) for run in Path("sweep").glob("model.*")]
+    monitor, mode = results[0]["monitor"], results[0]["mode"]
+    scores = sorted({run["metrics"][monitor] for run in results}, reverse=mode == "max")
+    assert pd.read_csv("sweep/ranking.csv")[monitor].tolist() == pytest.approx(scores)
+
+
 @pytest.mark.parametrize("preset", options("preset"))
 def test_every_preset_takes_a_step(ocnode, preset):
     data = [key for key in CASES.get(preset, ()) if key.startswith("data.path")]
-    keys = ("trainer.fast_dev_run=true", "trainer.limit_val_batches=0", "model.compile=false")
-    ocnode("fit", "--preset", preset, *data, *keys, callbacks(Watch={"name": "seen"}))
-    gradient = torch.load("seen-0.pt")["gradient"]
-    assert 0 < gradient.norm() < math.inf
-    assert not Path("runs").exists()
+    keys = ("trainer.log_every_n_steps=1", "model.compile=false", "wandb.mode=disabled")
+    stop = callbacks(Signal={"step": 1})  # before any evaluation, which is slow at full size
+    ocnode("fit", "--preset", preset, *data, *keys, stop, "run_dir=run", status=143)
+    assert 0 < pd.read_csv("run/metrics.csv")["train/gradient_norm"].item() < math.inf
 
 
 @pytest.mark.parametrize(
     ("group", "name"), [(g, name) for g in groups() if g != "trainer" for name in options(g)]
 )
-def test_every_option_of_a_group_trains_and_resumes(ocnode, group, name):
-    fit = ("fit", *TABLE, f"{group}={name}", "model.compile=false", "wandb.mode=disabled")
-    ocnode(*fit, "trainer.max_steps=3", "run_dir=run", callbacks(Signal={"step": 2}), status=143)
-    ocnode("fit", "--run", "run", "--allow", "mine")
-    chosen = saved("run")["ocnode"]["config"]["model"][group]["class_path"]
+def test_every_option_of_a_group_trains(ocnode, group, name):
+    sizes = [key for key in SMALL if group != "field" or not key.startswith("model.field")]
+    ocnode("fit", *TABLE, *sizes, f"{group}={name}", "trainer.max_steps=3", "run_dir=run")
+    chosen = saved("run")["ocnode"]["config"]["model"]["init_args"][group]["class_path"]
     assert chosen.rpartition(".")[2] in options(group)[name].read_text()
     assert result("run")["steps"] == 3
+
+
+@pytest.mark.parametrize("name", options("optimizer"))
+def test_every_optimizer_resumes_exactly(ocnode, name):
+    # Long enough to renew a preconditioner both before and after the stop.
+    fit = ("fit", *TABLE, *SMALL, f"optimizer={name}", "trainer.max_steps=24")
+    ocnode(*fit, "run_dir=whole")
+    ocnode(*fit, "run_dir=cut", callbacks(Signal={"step": 13}), status=143)
+    ocnode("fit", "--run", "cut", "--allow", "mine")
+    assert_same_training("whole", "cut")

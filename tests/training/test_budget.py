@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 import torch
 from runs import TABLE, TINY, callbacks, result, saved
+from torch.nn.utils import parameters_to_vector
 
+from ocnode import load
 from ocnode.errors import OcnodeError
 from ocnode.training.budget import seconds
 from ocnode.training.schedule import Schedule
@@ -75,7 +77,7 @@ def test_validation_comes_when_asked_and_at_the_end(ocnode, keys, checks):
 
 
 def test_the_best_checkpoint_is_the_one_tested_and_the_last_is_the_latest(ocnode):
-    wild = ("model.optimizer.lr=0.3", "model.schedule.decay=0", "optimizer=adam")
+    wild = ("model.optimizer.lr=0.3", "model.schedule.decay=0")
     ocnode(*FIT, *wild, "trainer.max_steps=12", "trainer.val_check_interval=1")
     scores = pd.read_csv("run/metrics.csv").set_index("step")
     assert scores["val/nll"].idxmin() == result("run")["best_step"] < 12
@@ -84,6 +86,17 @@ def test_the_best_checkpoint_is_the_one_tested_and_the_last_is_the_latest(ocnode
     nll = result("run")["metrics"]["test/nll"]
     assert f"{nll:.6g}" in ocnode("test", "--run", "run").out
     assert f"{nll:.6g}" not in ocnode("test", "--run", "run", "--ckpt_path", "last").out
+
+
+@pytest.mark.parametrize(("algorithm", "order"), [("norm", 2), ("value", torch.inf)])
+def test_gradients_are_clipped(ocnode, algorithm, order):
+    plain = ("model.optimizer=torch.optim.SGD", "model.optimizer.lr=1", "model.schedule.warmup=0")
+    clip = ("trainer.gradient_clip_val=0.01", f"trainer.gradient_clip_algorithm={algorithm}")
+    fit = (*FIT, *plain, *clip, "trainer.max_steps=1")
+    ocnode(*fit)
+    ocnode(*fit, "run_dir=still", "model.optimizer.lr=0")
+    moved, still = (parameters_to_vector(load(run).parameters()) for run in ("run", "still"))
+    assert (moved - still).norm(order).item() == pytest.approx(0.01, rel=1e-3)
 
 
 def test_without_validation_the_last_weights_are_the_best(ocnode):

@@ -1,3 +1,5 @@
+import os
+import socket
 import sys
 from pathlib import Path
 
@@ -7,22 +9,53 @@ import torch
 from runs import TABLE, TINY, assert_same_training, callbacks, result, saved
 
 from ocnode import load
+from ocnode.datamodules.table import Table
 
 FIT = ("fit", *TABLE, *TINY)
+SLURM_FIT = Path(__file__).parents[2] / "scripts" / "slurm_fit.sh"
+
+# Starts one task on each of two nodes, as SLURM would, but all on this machine.
+SRUN = """
+for node in 0 1; do
+    SLURM_NTASKS=2 SLURM_PROCID=$node SLURM_NODEID=$node SLURM_LOCALID=0 "$@" &
+done
+wait -n && wait -n
+"""
+
+
+@pytest.fixture
+def slurm(workplace, monkeypatch):
+    """The environment of a job on two nodes, with the given scripts as SLURM's commands."""
+
+    def enter(**scripts):
+        Path("bin").mkdir()
+        for name, script in (scripts | {"ocnode": f'exec {sys.executable} -m ocnode "$@"'}).items():
+            Path("bin", name).write_text(f"#!/usr/bin/env bash\n{script}\n")
+            Path("bin", name).chmod(0o755)
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            monkeypatch.setenv("MASTER_PORT", str(free.getsockname()[1]))
+        monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+        monkeypatch.setenv("PATH", str(workplace / "bin"), prepend=os.pathsep)
+        for name, value in {"JOB_ID": "7", "NNODES": "2", "NTASKS_PER_NODE": "1"}.items():
+            monkeypatch.setenv(f"SLURM_{name}", value)
+
+    return enter
 
 
 def watched(name):
-    return [torch.load(path) for path in sorted(Path().glob(f"{name}-*.pt"))]
+    return [torch.load(path, map_location="cpu") for path in sorted(Path().glob(f"{name}-*.pt"))]
 
 
-def test_two_processes_train_and_score_as_one(ocnode, process):
+def test_two_processes_train_as_one_and_resume_exactly(ocnode, process, slurm):
+    """One test, so that each of its slow runs serves several checks."""
     stamped = "defaults: [preset/density]\nrun_dir: stamped/${now:%H-%M-%S-%f}\n"
     Path("stamped.yaml").write_text(stamped)
     # An odd batch gives the ranks unequal shares.
-    keys = (*TINY, "data.path=table.csv", "data.batch_size=31", "trainer.max_steps=5")
+    keys = (*TINY, "data.path=table.csv", "data.batch_size=31", "trainer.max_steps=8")
     fit = ("fit", "--preset", "stamped.yaml", *keys, "trainer.precision=64-true")
     ocnode(*fit, "run_dir=one", callbacks(Watch={"name": "one"}), in_full=True)
-    outcome = process(*fit, "trainer=ddp_cpu", callbacks(Watch={"name": "two"}))
+    fit = (*fit, "trainer=ddp_cpu", "data.num_workers=1")
+    outcome = process(*fit, callbacks(Watch={"name": "two"}))
 
     (alone,), (first, second) = watched("one"), watched("two")
     assert torch.equal(alone["rows"], torch.cat([first["rows"], second["rows"]]))
@@ -35,44 +68,42 @@ def test_two_processes_train_and_score_as_one(ocnode, process):
     assert outcome.out.count("Finished") == 1
     assert "warn" not in outcome.err.lower()
 
-
-def test_two_processes_resume_exactly_after_a_signal_to_one(process):
-    fit = (*FIT, "trainer=ddp_cpu", "trainer.max_steps=10", "data.num_workers=1")
-    process(*fit, "run_dir=whole")
+    # A signal reaches only the second rank, in the middle of the second epoch.
     outcome = process(*fit, "run_dir=cut", callbacks(Signal={"step": 4, "rank": 1}), status=143)
     assert outcome.err.count("SIGTERM") == 1
     assert "Traceback" not in outcome.err
     assert saved("cut")["global_step"] == 4
-    process("fit", "--run", "cut", "--allow", "mine")
-    assert_same_training("whole", "cut")
+    slurm(srun=SRUN)
+    process("--run", "cut", "--allow", "mine", "trainer.accelerator=cpu", program=[SLURM_FIT])
+    assert_same_training(run, "cut")
 
 
-def test_under_torchrun_all_ranks_follow_the_first_clock(process):
+@pytest.mark.parametrize(("status", "calls"), [(138, ["requeue 7"]), (0, [])])
+def test_at_its_time_limit_a_slurm_job_requeues_unless_it_finished(process, slurm, status, calls):
+    srun = f"trap 'exit {status}' USR1; kill -USR1 $PPID; while :; do sleep 0.05; done"
+    slurm(srun=f"sleep 0.2; {srun}", scontrol='echo "$@"')
+    assert process(program=[SLURM_FIT], status=status).out.splitlines() == calls
+
+
+def test_under_torchrun_ranks_follow_the_first_clock_and_may_lack_samples(ocnode, process):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    keys = ("trainer=ddp_cpu", "trainer.max_time=2s", callbacks(FastClock={}, Watch={"name": "w"}))
-    process(*FIT, *keys, "run_dir=run", program=[*torchrun, "-m", "ocnode"])
+    keys = ("trainer=ddp_cpu", "trainer.max_time=1s", callbacks(FastClock={}, Watch={"name": "w"}))
+    keys += ("data.validation_rows=1", "run_dir=run")
+    process(*FIT, *keys, program=[*torchrun, "-m", "ocnode"])
     first, second = watched("w")
     assert (first["rates"], first["checks"]) == (second["rates"], second["checks"])
     torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
-    assert result("run")["seconds"] >= 2
+    assert result("run")["seconds"] >= 1
 
-
-def test_a_rank_may_be_left_without_samples(ocnode, process):
-    ocnode(*FIT, "trainer.max_steps=2", "run_dir=run")
-    rows = pd.read_csv("table.csv")[:1]
-    rows.to_csv("one.csv", index=False)
-    process("test", "--run", "run", "data.path=one.csv", "trainer=ddp_cpu")
-    (folder,) = Path("run/evaluations").iterdir()
-    assert result(folder)["metrics"]["test/nll"] == pytest.approx(
-        -load("run").log_prob(rows).item()
-    )
+    ocnode("validate", "--run", "run")
+    (alone,) = Path("run/evaluations").iterdir()
+    assert result("run")["metrics"]["val/nll"] == pytest.approx(result(alone)["metrics"]["val/nll"])
 
 
 def test_two_processes_predict_in_the_order_of_the_input(ocnode, process):
     ocnode(*FIT, "trainer.max_steps=2", "run_dir=run")
-    rows = pd.read_csv("table.csv").sample(
-        16_385, replace=True, random_state=0
-    )  # a batch and a row
+    count = Table.evaluation_batch_size + 1  # the last batch leaves a rank without rows
+    rows = pd.read_csv("table.csv").sample(count, replace=True, random_state=0)
     rows.to_csv("many.csv", index=False)
     process("predict", "--run", "run", "data.path=many.csv", "trainer=ddp_cpu", "--out", "out.csv")
     expected = load("run").log_prob(rows).numpy()
@@ -80,9 +111,22 @@ def test_two_processes_predict_in_the_order_of_the_input(ocnode, process):
 
 
 @pytest.mark.gpu
-def test_a_run_on_a_gpu_scores_the_same_on_the_cpu(ocnode):
-    ocnode(*FIT, "trainer=gpu", "trainer.max_steps=5", "run_dir=run")
-    ocnode("test", "--run", "run", "trainer=cpu")
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
+def test_two_gpus_with_cuda_graphs_give_the_gradient_of_the_cpu(ocnode, process):
+    fit = (*FIT, "trainer.max_steps=5")
+    ocnode(*fit, "trainer=cpu", callbacks(Watch={"name": "one"}))
+    keys = ("trainer=ddp", "trainer.devices=2", "model.compile=true", "run_dir=run")
+    process(*fit, *keys, callbacks(Watch={"name": "two"}))
+    (alone,), (first, second) = watched("one"), watched("two")
+    torch.testing.assert_close(first["gradient"], alone["gradient"], rtol=1e-3, atol=1e-5)
+    torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_a_run_in_mixed_precision_is_scored_in_full_precision(ocnode, device):
+    keys = (f"trainer={device}", "trainer.precision=bf16-mixed", "trainer.max_steps=5")
+    ocnode(*FIT, *keys, "run_dir=run")
+    ocnode("test", "--run", "run", "trainer=cpu", "trainer.precision=32-true")
     (folder,) = Path("run/evaluations").iterdir()
     scores = [result(run)["metrics"]["test/nll"] for run in ("run", folder)]
     assert scores[0] == pytest.approx(scores[1], rel=1e-4)

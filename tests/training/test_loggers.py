@@ -28,11 +28,8 @@ def test_a_resumed_run_continues_its_wandb_id_with_its_whole_config(ocnode):
     assert run["config"]["trainer"]["max_steps"] == 4
 
 
-def test_online_without_a_key_fails_instead_of_prompting(process, monkeypatch, workplace):
-    monkeypatch.setenv("HOME", str(workplace))
-    monkeypatch.setenv("NETRC", str(workplace / "none"))
-    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
-    assert "wandb login" in process(*FIT, "wandb.mode=online", status=1).err
+def test_online_without_a_key_fails_instead_of_prompting(ocnode, wandb_server):
+    assert "wandb login" in ocnode(*FIT, "wandb.mode=online", status=1).err
 
 
 def test_a_default_run_is_quiet_and_opens_no_network_connection(process):

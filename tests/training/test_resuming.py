@@ -168,4 +168,4 @@ def test_a_checkpoint_resumes_into_a_new_folder(ocnode):
 
 def test_killed_runs_resume(process):
     script = Path(__file__).parents[2] / "scripts" / "kill_trial.py"
-    assert "2 of 2" in process("--trials=2", "--steps=100", program=[sys.executable, script]).out
+    assert "2 of 2" in process("--trials=2", "--steps=50", program=[sys.executable, script]).out

@@ -1,0 +1,12 @@
+# Hydra's config for `ocnode sweep`, which gives it the names of the jobs to run.
+defaults:
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
+  - _self_
+
+job: ???
+
+hydra:
+  output_subdir: null # a job's own config.yaml is its record
+  sweep:
+    subdir: ${job}
