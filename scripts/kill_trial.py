@@ -13,15 +13,18 @@ import signal
 import sys
 import tempfile
 import time
+from importlib import import_module
 from multiprocessing import get_context
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import torch
 
-import ocnode.cli.fit  # noqa: F401  (imported once, for every forked run)
 from ocnode import checkpoint
+from ocnode.tasks.density import DensityTask
 
+# Imported once, for all the runs that are forked from this process.
+PRELOADED = ("ocnode.cli.fit", "ocnode.datamodules.toy", "hydra", "pytorch_optimizer", "wandb")
 KEYS = (
     *("--preset=moons", "model.field.width=8", "model.field.depth=1", "model.steps=2"),
     *("model.compile=false", "data.batch_size=32", "data.rows=100", "checkpoint_every=0.0001s"),
@@ -33,6 +36,7 @@ def fit(run: Path, keys: list[str]) -> None:
     log = os.open(run.with_suffix(".log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
     for stream in (sys.stdout, sys.stderr):
         os.dup2(log, stream.fileno())
+    DensityTask.figures = lambda *_: {}  # or most kills would land in the drawing
     sys.argv[1:] = ["fit", *KEYS, *keys, f"run_dir={run}"]
     runpy.run_module("ocnode", run_name="__main__", alter_sys=True)
 
@@ -86,15 +90,17 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the moments")
     options, keys = parser.parse_known_args()
     keys.append(f"trainer.max_steps={options.steps}")
+    for name in PRELOADED:
+        import_module(name)
     moments, passed = random.Random(options.seed), 0
 
     with tempfile.TemporaryDirectory() as folder:
         reference = Path(folder, "reference")
         process = start(reference, keys)
         created = wait_for(reference, process)
-        span = wait_for(reference / "figures", process) - created
         if not succeeds(process):
             sys.exit(reference.with_suffix(".log").read_text())
+        span = time.monotonic() - created
 
         print("| Trial | Killed after, s | Step saved | Resumed to identical weights |")
         print("|---|---|---|---|")

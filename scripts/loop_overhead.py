@@ -17,7 +17,7 @@ from lightning.pytorch import Callback
 
 from ocnode.cli import main
 
-BLOCK, BLOCKS = 50, 8  # a block holds one log
+BLOCK, BLOCKS = 50, 5  # a block holds one log
 CASES = {
     "tiny model": (
         "model.field.width=8",

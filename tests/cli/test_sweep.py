@@ -90,7 +90,7 @@ def test_a_search_draws_from_its_space_and_can_be_continued(ocnode, jobs_in_proc
 
 
 def test_submitit_runs_the_jobs(ocnode):
-    ocnode(*SWEEP, f"{RATE}=choice(0.02)", "hydra/launcher=submitit_local")
+    ocnode(*SWEEP, f"{RATE}=choice(0.02)", "hydra/launcher=submitit_local", callbacks())
     assert pd.read_csv("sweep/jobs.csv")["status"].tolist() == ["finished"]
     assert list(Path("sweep/.submitit").rglob("*_result.pkl"))
 

@@ -71,6 +71,13 @@ class Watch(Callback):
         torch.save(self.seen, folder / f"{self.name}-{trainer.global_rank}.pt")
 
 
+class NoFigures(Callback):
+    """Spares a run in another process the seconds that drawing takes."""
+
+    def on_test_end(self, trainer, task):
+        task.figures = lambda data: {}
+
+
 class FastClock(Callback):
     """Makes time run ten times as fast on every rank but the first."""
 

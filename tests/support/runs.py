@@ -28,6 +28,7 @@ class Outcome(NamedTuple):
 
 def callbacks(**arguments):
     """The key that adds callbacks from mine.py, as in `callbacks(Signal={"step": 3})`."""
+    arguments["NoFigures"] = {}
     listed = [{"class_path": f"mine.{name}", "init_args": arguments[name]} for name in arguments]
     return f"trainer.callbacks={json.dumps(listed)}"
 

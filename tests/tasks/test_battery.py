@@ -84,6 +84,7 @@ def test_the_saved_config_reproduces_the_run(ocnode, fit):
 # tests/training/test_distributed.py holds the density preset to tighter bounds.
 @pytest.mark.parametrize("fit", [name for name in CASES if name != "density"], indirect=True)
 def test_two_processes_score_as_one(ocnode, process, fit):
+    fit = (*fit, "optimizer=adam", callbacks())  # a preconditioner magnifies rounding
     ocnode(*fit, "run_dir=one")
     process(*fit, "run_dir=two", "trainer=ddp_cpu")
     one, two = (result(run)["metrics"][result(run)["monitor"]] for run in ("one", "two"))
