@@ -12,7 +12,8 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: install
-	$(BIN)/ocnode fit --preset 8gaussians
+	$(BIN)/ocnode fit --preset swap12 trainer.max_steps=300 run_dir=runs/demo
+	@echo "Animation:  runs/demo/figures/animation.gif"
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 $(TESTS)

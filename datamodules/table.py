@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pandas import DataFrame, concat
 from torch import Tensor
 
 from ocnode.datamodules.columns import select_numeric
@@ -110,17 +111,23 @@ class Table(DataModule):
         self.splits = {split: torch.from_numpy(values[complete])}
 
     def write_predictions(self, outputs: dict[str, Tensor], path: Path) -> None:
-        frame = self.frame.copy(deep=False)
+        columns = {name: np.full(len(self.frame), np.nan) for name in outputs}
         for name, values in outputs.items():
-            column = np.full(len(frame), np.nan)
-            column[self.complete] = values.numpy()
-            free = name
-            while free in frame.columns:
-                free += "_new"
-            if free != name:
-                notify(f"{self.file} already has a column '{name}', so the new one is '{free}'.")
-            frame[free] = column
-        write_table(frame, path)
+            columns[name][self.complete] = values.numpy()
+        write_table(with_columns(self.frame, columns, self.file), path)
+
+
+def with_columns(frame: DataFrame, columns: dict[str, np.ndarray], source: Path) -> DataFrame:
+    """The frame with more columns, none of which takes the place of one of its own."""
+    added = {}
+    for name, values in columns.items():
+        free = name
+        while free in frame.columns:
+            free += "_new"
+        if free != name:
+            notify(f"{source} already has a column '{name}', so the new one is '{free}'.")
+        added[free] = values
+    return concat([frame, DataFrame(added, frame.index)], axis=1)
 
 
 def _names(names: list[str] | str | None) -> list[str]:

@@ -18,15 +18,24 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from published import published_flow
+from published import PROBLEMS, published_controller, published_flow
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
+from ocnode.control import HJBLoss
 from ocnode.flows import OTFlowLoss
 from ocnode.memory import keep_freed_memory
 from ocnode.numerics import Solver
 
-BATCHES = {"miniboone": 500, "swissroll": 4096}
+BATCHES = {
+    "miniboone": 500,
+    "swissroll": 4096,
+    "corridor": 1024,
+    "swap2": 1024,
+    "swap12": 2048,
+    "quadcopter": 1024,
+    "swarm50": 256,
+}
 TRACE_SAMPLES = {"exact quadrature": 0, "sampled trace": 1}
 YARDSTICK = "yardstick"
 
@@ -48,13 +57,20 @@ def objective(
     with torch.device(options.device):
         spec, weights = yardstick.load(name, torch.float32)
         rows, steps = torch.randn(BATCHES[name], spec["d"]), spec["training"]["nt"]
+        if name in PROBLEMS:
+            rows = torch.tensor(spec["x0"]) + spec["initial_std"] * rows
     if method == YARDSTICK:
-        return lambda: yardstick.flow_objective(spec, weights, rows, steps), list(weights.values())
+        baseline = yardstick.OBJECTIVES[spec["kind"]]
+        return lambda: baseline(spec, weights, rows, steps), list(weights.values())
 
     keep_freed_memory()  # as `ocnode fit` does
+    solver, generator = Solver(steps=steps, compile=compile), torch.Generator(options.device)
+    if name in PROBLEMS:
+        controller = published_controller(name, weights).to(options.device)
+        penalised = HJBLoss(spec["beta_HJt"], spec["beta_HJfin"], spec["beta_HJgrad"])
+        return lambda: penalised(controller, solver, rows)["loss"], list(controller.parameters())
     model = published_flow(weights, torch.float32).to(options.device)
     loss = OTFlowLoss(spec["alpha_C"], 1.0, spec["alpha_HJB"], TRACE_SAMPLES[method])
-    solver, generator = Solver(steps=steps, compile=compile), torch.Generator(options.device)
     return (
         lambda: loss(model, solver, rows, loss.noise(*rows.shape, generator))["loss"],
         list(model.parameters()),
@@ -107,7 +123,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("yardstick", type=Path, help="the path of yardstick.py")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--only", choices=BATCHES, help="one problem; default: all")
+    parser.add_argument("--only", nargs="+", choices=BATCHES, default=BATCHES, help="problems")
     parser.add_argument("--rounds", type=int, default=3, help="turns, of which the median counts")
     parser.add_argument("--eager", action="store_true", help="do not compile our step")
     options = parser.parse_args()
@@ -121,8 +137,9 @@ def main() -> None:
         "| Problem (batch) | Method | Step, ms | Speed-up | Memory, MB | GFLOP | Share of matrix "
         "rate | First step, s |\n|---|---|--:|--:|--:|--:|--:|--:|"
     )
-    for name in [options.only] if options.only else BATCHES:
-        rounds: dict[str, list[Measurement]] = {key: [] for key in (YARDSTICK, *TRACE_SAMPLES)}
+    for name in options.only:
+        methods = ["ocnode"] if name in PROBLEMS else TRACE_SAMPLES
+        rounds: dict[str, list[Measurement]] = {key: [] for key in (YARDSTICK, *methods)}
         for _ in range(options.rounds):
             for method, results in rounds.items():
                 with ProcessPoolExecutor(1, get_context("spawn")) as process:

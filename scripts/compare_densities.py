@@ -2,9 +2,9 @@
 
     python scripts/compare_densities.py ../shared/data/tabular/CASP.csv --exclude FA_ENPR
 
-Every method gets the rows, dequantisation and whitening of our run, and is scored in the table's
-units. Ours runs once, with default settings, and its time includes a first compilation. Each of a
-flow's settings gets the whole time, and the one with the best validation NLL is tested.
+Every method gets the rows, dequantisation and scaling of our run, and is scored in the table's
+units. Ours has default settings, and its time includes validation. The peers' validation is free,
+and picks the mixture's size and the flows' weights.
 """
 
 import argparse
@@ -31,7 +31,8 @@ from ocnode.training.batches import seeded
 
 BATCH = 512
 CHECKS = 20
-FLOW_SETTINGS = [(5, 128, 3e-3), (10, 64, 3e-3), (5, 256, 1e-3)]  # transforms, width, lr
+# Transforms, width and lr: for each flow, the better of these two on CASP's validation rows.
+FLOWS = {zuko.flows.MAF: (10, 64, 3e-3), zuko.flows.NSF: (5, 128, 3e-3)}
 
 
 class Fitted(NamedTuple):
@@ -118,7 +119,8 @@ def main() -> None:
         part: model.dequantised(data.splits[part], seeded(part)) for part in ("val", "test")
     }
     validation, test = (model.scaling(rows) for rows in held_out.values())
-    shift, ours = model.scaling.log_determinant(), -model.log_prob(held_out["test"])
+    shifts = {part: model.scaling.log_determinant(rows) for part, rows in held_out.items()}
+    ours = -model.log_prob(held_out["test"])
 
     def draw() -> Tensor:
         return model.scaling(model.dequantised(data.splits["train"]))
@@ -133,17 +135,18 @@ def main() -> None:
 
     def report_best(name: str, fits: list[Fitted]) -> None:
         for fit in fits:
-            print(f"{name}, {fit.setting}: val {fit.validation_nll - shift:.3f}", file=sys.stderr)
+            nll = fit.validation_nll - shifts["val"].mean()
+            print(f"{name}, {fit.setting}: val {nll:.3f}", file=sys.stderr)
         best = min(fits, key=lambda fit: fit.validation_nll)
-        report(name, best.setting, -best.log_prob(test) - shift)
+        report(name, best.setting, -best.log_prob(test) - shifts["test"])
 
     print("| Method | Setting | Test NLL | Above ours, ± s.e. |\n|---|---|--:|--:|")
     report("ocnode", f"default, {result['steps']} steps", ours)
     report("Gaussian", "", -model.gaussian_log_prob(held_out["test"]))
     report_best("Gaussian mixture", fit_mixtures(draw, validation, options.seconds))
-    for kind in (zuko.flows.MAF, zuko.flows.NSF):
-        fits = [fit_flow(kind, s, draw, validation, options.seconds) for s in FLOW_SETTINGS]
-        report_best(f"zuko {kind.__name__}", fits)
+    for kind, setting in FLOWS.items():
+        fit = fit_flow(kind, setting, draw, validation, options.seconds)
+        report_best(f"zuko {kind.__name__}", [fit])
 
 
 if __name__ == "__main__":

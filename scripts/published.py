@@ -5,9 +5,17 @@ from typing import Any
 
 import torch
 
+from ocnode.control import Controller, Corridor, Quadcopter, Swap2, Swap12, Swarm50
 from ocnode.flows import Density
 from ocnode.nn import Potential
 
+PROBLEMS = {
+    "corridor": Corridor,
+    "swap2": Swap2,
+    "swap12": Swap12,
+    "quadcopter": Quadcopter,
+    "swarm50": Swarm50,
+}
 NAMES = {
     "K0": "opening.weight",
     "b0": "opening.bias",
@@ -29,3 +37,9 @@ def published_flow(weights: Mapping[str, Any], dtype: torch.dtype) -> Density:
     potential = published_potential(weights, dtype)
     columns = [f"x{index}" for index in range(weights["K0"].shape[1] - 1)]
     return Density(columns, lambda _: potential, scaling="none")
+
+
+def published_controller(name: str, weights: Mapping[str, Any], steps: int = 50) -> Controller:
+    """In torch's default precision, in which the problem's constants are made too."""
+    potential = published_potential(weights, torch.get_default_dtype())
+    return Controller(PROBLEMS[name](), lambda _: potential, guided=False, safe=False, steps=steps)

@@ -11,7 +11,7 @@ from threading import Thread
 import numpy as np
 import pytest
 import torch
-from runs import Outcome
+from runs import SCENE, Outcome
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +35,7 @@ def shared():
 
 @pytest.fixture
 def workplace(tmp_path, monkeypatch):
-    """A working directory with a user's module, mine.py, and a table of 110 rows, table.csv."""
+    """A working directory with a user's module, mine.py, table.csv of 110 rows and scene.yaml."""
     monkeypatch.chdir(tmp_path)
     for name in [name for name in os.environ if name.startswith("WANDB_")]:
         monkeypatch.delenv(name)
@@ -43,6 +43,7 @@ def workplace(tmp_path, monkeypatch):
     a, b, c = np.random.default_rng(0).normal(size=(3, 110))
     rows = np.column_stack([100 + 10 * a, a**2 + b / 2, c / 100])
     np.savetxt("table.csv", rows, delimiter=",", header="a,b,c", comments="")
+    Path("scene.yaml").write_text(SCENE)
     return tmp_path
 
 
@@ -64,6 +65,7 @@ def ocnode(workplace, capsys, monkeypatch):
             patch.setattr(sys, "path", list(sys.path))
             if not in_full:
                 patch.setattr(DensityTask, "figures", lambda *_: {})
+                patch.setattr("ocnode.tasks.control.ControlTask.figures", lambda *_: {})
                 patch.setattr("ocnode.flows.metrics.MMD_ROWS", 200)
             try:
                 code = main(list(map(str, arguments)))

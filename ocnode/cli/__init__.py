@@ -18,6 +18,7 @@ COMMANDS = {
     "test": ("evaluate.test", "--run DIR [data.path=NEW]", "evaluate in full, and draw figures"),
     "predict": ("evaluate.predict", "--run DIR data.path=NEW --out FILE", "predict for each row"),
     "sample": ("sample.main", "--run DIR -n 1000 --out FILE", "draw from a fitted density"),
+    "export": ("export.main", "--run DIR --out FILE.onnx", "write a controller as ONNX"),
     "sweep": ("sweep.main", "--preset NAME key=a,b,c", "fit each combination, and rank them"),
     "dashboard": ("dashboard.main", "--preset NAME", "create a W&B workspace"),
 }

@@ -25,6 +25,7 @@ def validate(arguments: list[str]) -> None:
 def test(arguments: list[str]) -> None:
     with opened("test", arguments) as (session, notices):
         source = _restore(session, "test")
+        session.model.in_full = True
         session.trainer.test(session.model, datamodule=session.datamodule, verbose=False)
         _report(session, source, notices)
 
@@ -93,8 +94,9 @@ def _check_really_new(session: Session, trained: dict[str, Any]) -> None:
 
 
 def _check_same_split(session: Session, trained: dict[str, Any]) -> None:
+    free = ("data.batch_size", *session.datamodule.free_in_evaluation)
     before, now = (
-        {k: v for k, v in identity(config).items() if k.startswith("data.") and "batch" not in k}
+        {k: v for k, v in identity(config).items() if k.startswith("data.") and k not in free}
         for config in (trained, session.settings())
     )
     if changed := differences(before, now):

@@ -40,7 +40,7 @@ class Density(nn.Module):
         columns: list[str],
         field: Callable[[int], Field] = Potential,
         scheme: Scheme | None = None,
-        scaling: Method = "whiten",
+        scaling: Method = "unskew",
     ) -> None:
         super().__init__()
         self.columns = list(columns)
@@ -84,17 +84,18 @@ class Density(nn.Module):
         solver, weights = Solver(self.scheme, self.steps), self.field.weights()
 
         def block_log_prob(z: Tensor) -> Tensor:
-            (end,), costs, _ = solver.solve(self.field.with_costs, z, weights, solver.grid(z))
+            (end,), costs, *_ = solver.solve(self.field.with_costs, z, weights, solver.grid(z))
             return standard_normal_log_prob(end) + costs["divergence"]
 
-        start = self.scaled(self._rows(x))
+        start = self.scaled(rows := self._rows(x))
         blocks = start.split(self.field.block_rows(start, with_costs=True))
-        return torch.cat([block_log_prob(z) for z in blocks]) + self.scaling.log_determinant()
+        scaled = torch.cat([block_log_prob(z) for z in blocks])
+        return scaled + self.scaling.log_determinant(rows).to(scaled)
 
     def gaussian_log_prob(self, x: Any) -> Tensor:
         """The log-density of the Gaussian fitted to the training rows: (n, d) → (n)."""
-        whitened = self.gaussian(self._rows(x))
-        return standard_normal_log_prob(whitened) + self.gaussian.log_determinant()
+        whitened = self.gaussian(rows := self._rows(x))
+        return standard_normal_log_prob(whitened) + self.gaussian.log_determinant(rows)
 
     @torch.no_grad()
     def sample(self, n: int, generator: torch.Generator | None = None) -> Tensor:

@@ -58,7 +58,7 @@ def recording_step(column: np.ndarray) -> float:
 
 
 def _even_step(levels: np.ndarray) -> float:
-    """The smallest gap, if it divides the others up to rounding: 0.2, or 1/255 printed as 0.0039."""
+    """The smallest gap, if it divides the others up to rounding: 0.2, or 1/255 as 0.0039."""
     gaps, span = np.diff(levels), levels[-1] - levels[0]
     gaps = gaps[gaps > span / MAX_SITES]  # 0.1 + 0.2 and 0.3 are one level
     if not len(gaps):

@@ -39,7 +39,7 @@ class OTFlowLoss:
         transport_weight: float = 0.01,
         hjb_weight: float = 0.01,
         trace_samples: int = 1,
-        defect_weight: float = 3.0,
+        defect_weight: float = 5.0,
     ) -> None:
         others = transport_weight, hjb_weight, defect_weight, trace_samples
         if likelihood_weight <= 0 or min(others) < 0:
@@ -63,14 +63,14 @@ class OTFlowLoss:
     def __call__(self, model: Density, solver: Solver, rows: Tensor, noise: Tensor) -> Costs:
         """The batch means of `loss` and of its unweighted terms; `nll` is in the user's units."""
         jitter, offsets = noise.split([rows.shape[1], self.trace_samples], dim=1)
-        z = model.scaled(model.lattice.dequantise(rows, jitter))
+        z = model.scaled(rows := model.lattice.dequantise(rows, jitter))
         means = blockwise_mean(
             partial(self.terms, model.field, solver),
             model.field.weights(),
             (z, offsets.to(z.dtype)),
             model.field.block_rows(z, with_costs=not self.trace_samples),
         )
-        return {**means, "nll": means["nll"] - model.scaling.log_determinant()}
+        return {**means, "nll": means["nll"] - model.scaling.log_determinant(rows).mean().to(z)}
 
     def terms(
         self, field: Field, solver: Solver, weights: Args, z: Tensor, offsets: Tensor
@@ -78,10 +78,12 @@ class OTFlowLoss:
         """`loss` and its terms for each row of z(0), (n, d), with `offsets` (n, s) in [0, 1)."""
         grid = solver.grid(z)
         if self.trace_samples:
-            states, _, rates = solver.solve(field.velocity, z, weights, grid, range(solver.steps))
+            states, _, rates, _ = solver.solve(
+                field.velocity, z, weights, grid, range(solver.steps)
+            )
             costs = solver.fused(_sampled_costs, z)(field, weights, states, rates, offsets)
         else:
-            states, costs, _ = solver.solve(field.with_costs, z, weights, grid)
+            states, costs, *_ = solver.solve(field.with_costs, z, weights, grid)
         terms = {"nll": -standard_normal_log_prob(states[-1]) - costs.pop("divergence"), **costs}
         loss = sum(self.weights.get(name, 1.0) * term for name, term in terms.items())
         return {"loss": loss, **terms}

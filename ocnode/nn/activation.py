@@ -13,12 +13,14 @@ from torch import Tensor
 
 def sigma_and_tanh(y: Tensor) -> tuple[Tensor, Tensor]:
     """σ(y) and σ′(y)."""
+    if torch.compiler.is_exporting():  # a runtime for single states pays by the operator
+        return torch.nn.functional.softplus(y + y) - y, y.tanh()
     return _SigmaAndTanh.apply(y)
 
 
 def tanh(y: Tensor) -> Tensor:
     """σ′(y)."""
-    return _Tanh.apply(y)
+    return y.tanh() if torch.compiler.is_exporting() else _Tanh.apply(y)
 
 
 def _denominator(y: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ MAX_LANE_WIDTH = 128
 class Weights(NamedTuple):
     """The parameters, and the products of them that every evaluation would otherwise repeat.
 
-    Each is a stack of equal matrices, one per lane. They multiply rows s = (z, t, 1) from the right.
+    Each is a stack of equal matrices, one per lane. They multiply rows (z, t, 1) from the right.
     """
 
     opening: Tensor  # [K₀ b₀]ᵀ
@@ -86,9 +86,9 @@ class Potential(Field):
         """v = −∇Φ, (n, d), at a scalar time or one per row."""
         return self.velocity(_as_time(t, z), z, self.weights(with_costs=False))[0]
 
-    def value(self, t: Tensor | float, z: Tensor) -> Tensor:
+    def value(self, t: Tensor | float, z: Tensor, weights: Weights | None = None) -> Tensor:
         """Φ, (n)."""
-        s, weights = _in_lanes(_as_time(t, z), z, self.weights(with_costs=False))
+        s, weights = _in_lanes(_as_time(t, z), z, weights or self.weights(with_costs=False))
         features, _ = sigma_and_tanh(s.bmm(weights.opening))
         for K, bias in weights.layers:
             features = features + sigma_and_tanh(features.bmm(K) + bias)[0] / len(weights.layers)
@@ -96,12 +96,15 @@ class Potential(Field):
         return ((features * weights.w).sum(-1) + polynomial).flatten()
 
     def derivatives(self, t: Tensor | float, z: Tensor) -> tuple[Tensor, Tensor]:
-        """The gradient in space-time, (n, d + 1) with time last, and the Laplacian in space, (n)."""
+        """The gradient in space-time, (n, d + 1) with time last, and the spatial ΔΦ, (n)."""
         return _derivatives(_as_time(t, z), z, self.weights())
 
+    def gradient(self, t: Tensor, z: Tensor, weights: Weights) -> Tensor:
+        """The gradient in space-time, (n, d + 1) with time last."""
+        return _gradient(*_in_lanes(t, z, weights))[0]
+
     def velocity(self, t: Tensor, z: Tensor, weights: Weights) -> tuple[Tensor, Costs]:
-        s, weights = _in_lanes(t, z, weights)
-        return -_gradient(s, weights)[0][:, :-1], {}
+        return -self.gradient(t, z, weights)[:, :-1], {}
 
     def with_costs(self, t: Tensor, z: Tensor, weights: Weights) -> tuple[Tensor, Costs]:
         """Adds `hjb`, the residual |∂ₜΦ − ½‖∇Φ‖²| (5.26)."""
@@ -127,10 +130,11 @@ def _as_time(t: Tensor | float, z: Tensor) -> Tensor:
 
 def _in_lanes(t: Tensor, z: Tensor, weights: Weights) -> tuple[Tensor, Weights]:
     """s = (z, t, 1) as (lanes, n / lanes, d + 2). The constant saves a pass for each bias."""
-    if len(z) % len(weights.w):
+    n = z.shape[0]  # unlike len(z), it stays symbolic in an export
+    if torch.compiler.is_exporting() or n % len(weights.w):
         weights = pytree.tree_map(lambda x: x[:1], weights)
-    s = torch.cat([z, t.expand(len(z), 1), z.new_ones(len(z), 1)], dim=1)
-    return s.unflatten(0, (len(weights.w), len(z) // len(weights.w))), weights
+    s = torch.cat([z, t.expand(n, 1), z.new_ones(n, 1)], dim=1)
+    return s.view(len(weights.w), n // len(weights.w), s.shape[1]), weights
 
 
 def _gradient(s: Tensor, weights: Weights) -> tuple[Tensor, list[Tensor], list[Tensor]]:

@@ -19,6 +19,8 @@ BREAK_EVEN_STEPS = 2500
 CPU_OPTIONS: dict[str, Any] = {
     "cpp.enable_floating_point_contract_flag": "fast",  # allows fused multiply-add
     "pattern_matcher": False,  # it moves additions from fused kernels into products, as copies
+    "size_asserts": False,  # checks of the compiler itself, which cost as much as a small kernel
+    "alignment_asserts": False,
 }
 
 

@@ -33,16 +33,17 @@ class Backprop(GradientMethod):
     def solve(
         self, step: Stepper, times: Tensor, z: Tensor, args: Args, keep: Container[int]
     ) -> Solution:
-        states, rates = [], []
+        states, rates, step_costs = [], [], []
         totals: Costs = {}
         for node, (start, end) in enumerate(pairwise(times.unbind())):
             after, costs, rate = step(start, end, z, args)
             if node in keep:
                 states.append(z)
                 rates.append(rate)
+                step_costs.append(costs)
             totals = {name: totals[name] + costs[name] for name in costs} if totals else costs
             z = after
-        return Solution([*states, z], totals, rates)
+        return Solution([*states, z], totals, rates, step_costs)
 
 
 class Recompute(Backprop):

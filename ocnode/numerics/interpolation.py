@@ -1,6 +1,5 @@
 """States between the nodes of a solve."""
 
-import torch
 from torch import Tensor
 
 

@@ -28,9 +28,10 @@ Stepper = Callable[[Tensor, Tensor, Tensor, Args], Step]
 
 
 class Solution(NamedTuple):
-    """The states at the kept nodes, the costs over the whole solve, and dz/dt at each kept node
-    but the last."""
+    """The states at the kept nodes and the costs over the whole solve; and for each step that
+    begins at a kept node, dz/dt there and its costs."""
 
     states: list[Tensor]
     costs: Costs
     rates: list[Tensor]
+    step_costs: list[Costs]

@@ -25,7 +25,7 @@ ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", 
 
 
 def read_delimited(path: Path, format: TableFormat) -> tuple[pa.Table, np.ndarray]:
-    text = _read_utf8(path, format.encoding)
+    text = read_utf8(path, format.encoding)
     separator = SEPARATORS[format.separator] if format.separator else _sniff(text, path)
     if separator == " " or f'{separator} "'.encode() in text[:100_000]:
         text = _without_padding(text, separator)
@@ -55,7 +55,7 @@ def _read_bytes(path: Path) -> bytes:
         return file.read()
 
 
-def _read_utf8(path: Path, encoding: str | None) -> bytes:
+def read_utf8(path: Path, encoding: str | None) -> bytes:
     content = _read_bytes(path)
     used = (
         encoding

@@ -1,6 +1,7 @@
 """Fit a continuous normalising flow to rows of numbers."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,8 @@ from ocnode.training.task import Stage, Task
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-GRID_ROWS = 1024
+GRID_ROWS = 512
+REFINEMENT = 4  # the most by which training may lag the grid of validation, or outgrow its own
 
 
 class DensityTask(Task):
@@ -29,7 +31,8 @@ class DensityTask(Task):
     Args:
         field: The velocity field's class, and its arguments after the dimension.
         loss: The objective's weights, and how it takes the trace.
-        scaling: The affine map fitted to the training rows.
+        scaling: The map fitted to the training rows.
+        adapt_steps: Whether training takes more steps once validation needs a much finer grid.
     """
 
     monitor = "val/nll"
@@ -44,11 +47,12 @@ class DensityTask(Task):
         self,
         field: Callable[[int], Field],
         loss: OTFlowLoss,
-        scaling: Method = "whiten",
+        scaling: Method = "unskew",
+        adapt_steps: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.loss = loss
+        self.loss, self.adapts, self.least_steps = loss, adapt_steps, self.solver.steps
 
     def recipe(self, description: dict[str, Any]) -> dict[str, Any]:
         arguments = {
@@ -61,12 +65,16 @@ class DensityTask(Task):
 
     def initialise(self, data: DataModule) -> None:
         self.model.fit_scaling(data.splits["train"])
+        self.model.steps = self.least_steps
 
     def prepare(self, data: DataModule) -> None:
         for split in data.splits.keys() & {"val", "test"}:
             data.splits[split] = self.model.dequantised(data.splits[split], seeded(split))
 
     def objective(self, batch: Batch) -> dict[str, Tensor]:
+        if self.adapts:  # read from the model, so that a resumed run takes the same steps
+            steps = min(self.model.steps // REFINEMENT, REFINEMENT * self.least_steps)
+            self.solver = replace(self.solver, steps=max(steps, self.least_steps))
         noise = self.loss.noise(batch.size, len(self.model.columns), self.generator)
         noise = noise[batch.share].to(self.device, non_blocking=True)
         return self.loss(self.model, self.solver, batch.data, noise)
@@ -76,7 +84,7 @@ class DensityTask(Task):
             return evaluation_metrics(self.model)
         rows = data.splits["val"]
         rows = rows[:: -(-len(rows) // GRID_ROWS)]
-        self.settled = refine_grid(self.model, rows, self.solver.steps)
+        self.settled = refine_grid(self.model, rows, self.least_steps)
         return MetricCollection({"nll": NegativeLogLikelihood()})
 
     def evaluate(self, metrics: MetricCollection, batch: Batch) -> None:

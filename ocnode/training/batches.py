@@ -62,7 +62,9 @@ class Batches(Dataset[Batch]):
         rank: int = 0,
         ranks: int = 1,
         seed: int | None = None,
+        steps_per_draw: int = 1,
     ) -> None:
+        self.steps_per_draw = steps_per_draw
         self.fetch, self.samples, self.size = fetch, samples, min(batch_size, samples)
         self.rank, self.ranks, self.seed = rank, ranks, seed
 
@@ -73,7 +75,7 @@ class Batches(Dataset[Batch]):
         indices = self.indices(number)
         size = len(indices)
         share = slice(size * self.rank // self.ranks, size * (self.rank + 1) // self.ranks)
-        seed = derive_seed(self.seed or 0, "fetch", number)
+        seed = derive_seed(self.seed or 0, "fetch", number // self.steps_per_draw)
         return Batch(self.fetch(indices, share, seed), share, size, number)
 
     def indices(self, number: int) -> Tensor:

@@ -21,10 +21,12 @@ class DataModule(LightningDataModule):
     """
 
     evaluation_batch_size: ClassVar[int | None] = None  # None stands for `batch_size`
+    free_in_evaluation: ClassVar[tuple[str, ...]] = ()  # keys that cannot let training data in
 
     splits: dict[str, Any]  # "train", "val", "test" and "predict", each with a length
     description: dict[str, Any]  # plain data that shapes the model, saved with it
     seed = 0  # the run's
+    steps_per_draw = 1  # how many steps in a row `fetch` is given one seed
 
     def __init__(self, batch_size: int = 512, num_workers: int = 0) -> None:
         super().__init__()
@@ -79,5 +81,7 @@ class DataModule(LightningDataModule):
         assert self.trainer is not None
         rank, ranks = self.trainer.global_rank, self.trainer.world_size
         fetch = partial(self.fetch, split)
-        batches = Batches(fetch, self.size(split), batch_size, rank, ranks, seed)
+        batches = Batches(
+            fetch, self.size(split), batch_size, rank, ranks, seed, self.steps_per_draw
+        )
         return loader(batches, self.num_workers, self.trainer)

@@ -16,7 +16,7 @@ from ocnode.errors import OcnodeError
 from ocnode.files import replacing, write_file
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    pass
 
 STEP = "trainer/global_step"  # the axis in W&B, whose own step restarts in each sitting
 
@@ -119,12 +119,16 @@ class Wandb:
 
 
 def save_figures(
-    figures: Mapping[str, "Figure"], folder: Path, loggers: list[Logger], step: int
+    figures: Mapping[str, Any], folder: Path, loggers: list[Logger], step: int
 ) -> None:
     for name, figure in figures.items():
-        path = folder / f"{name}.png"
+        is_animation = isinstance(figure, list)
+        path = folder / f"{name}.{'gif' if is_animation else 'png'}"
         with replacing(path) as draft:
-            figure.savefig(draft)
+            if is_animation:
+                figure[0].save(draft, append_images=figure[1:], save_all=True, duration=80, loop=0)
+            else:
+                figure.savefig(draft)
         for logger in loggers:
             if isinstance(logger, WandbLogger):
                 logger.log_image(f"figures/{name}", [str(path)], step)

@@ -13,19 +13,26 @@ class Schedule:
         warmup: The fraction of the budget in which the learning rate rises.
         decay: The closing fraction of the budget in which it falls. 0 keeps it constant.
         floor: The last learning rate, as a fraction of the highest.
+        stairs: Equal parts of the budget, from each to the next of which the rate drops.
+        factor: The size of such a drop.
     """
 
     warmup: float = 0.02
     decay: float = 0.7
     floor: float = 0.0
+    stairs: int = 1
+    factor: float = 0.1
 
     def __post_init__(self) -> None:
+        if self.stairs < 1:
+            raise OcnodeError(f"model.schedule.stairs must be at least 1, not {self.stairs}.")
         for name, value in vars(self).items():
-            if not 0 <= value <= 1:
+            if name != "stairs" and not 0 <= value <= 1:
                 raise OcnodeError(f"model.schedule.{name} must be from 0 to 1, not {value}.")
 
     def __call__(self, used: float) -> float:
         """The learning rate's factor when the fraction `used` of the budget is spent."""
         rise = max(used / self.warmup, 0.01) if self.warmup else 1.0
         fall = (1 - used) / self.decay if self.decay else 1.0
-        return min(rise, self.floor + (1 - self.floor) * fall, 1.0)
+        drops = min(int(used * self.stairs), self.stairs - 1)
+        return min(rise, self.floor + (1 - self.floor) * fall, 1.0) * self.factor**drops

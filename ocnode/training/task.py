@@ -20,7 +20,6 @@ from ocnode.training.schedule import Schedule
 from ocnode.training.stopping import Diverged
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
     from torchmetrics import MetricCollection
 
 Stage = Literal["val", "test"]
@@ -45,6 +44,7 @@ class Task(LightningModule):
 
     model: Any
     budget: Budget
+    in_full = False  # whether `ocnode test` is running, which may take longer than the end of a fit
 
     def __init__(
         self,
@@ -94,7 +94,8 @@ class Task(LightningModule):
         """Named outputs with one row for each of this rank's samples."""
         raise NotImplementedError
 
-    def figures(self, data: DataModule) -> dict[str, "Figure"]:
+    def figures(self, data: DataModule) -> dict[str, Any]:
+        """Named matplotlib figures, and animations as lists of Pillow images."""
         return {}
 
     # What it inherits

@@ -66,9 +66,10 @@ def test_a_linear_field_gives_its_gaussian():
     assert_close(model.from_base(x), math.exp(-0.7) * x, rtol=1e-6, atol=0)
 
 
-@pytest.mark.parametrize("scaling", ["whiten", "standardise", "none"])
+@pytest.mark.parametrize("scaling", ["unskew", "whiten", "standardise", "none"])
 def test_the_likelihood_is_the_change_of_variables_of_the_transport_map(scaling):
     model, rows = untrained(scaling=scaling).double(), correlated(50)
+    rows[:, 1] = -rows[:, 1].exp()
     model.fit_scaling(rows)
     model.steps, x = 64, rows[:1]
     jacobian = torch.autograd.functional.jacobian(model.to_base, x).squeeze()
@@ -85,6 +86,16 @@ def test_other_units_shift_the_likelihood_by_their_logarithm(scale, shift):
     model.fit_scaling(scale * rows + shift)
     after = model.log_prob(scale * rows + shift)
     assert_close(after, before - 3 * math.log(scale), rtol=0, atol=1e-4)
+
+
+def test_only_long_tails_are_drawn_in_and_no_linear_relation_is_broken():
+    model, rows = untrained(), torch.randn(2000, 3).double()
+    rows[:, 0] = rows[:, 0].exp()
+    model.fit_scaling(rows)
+    assert (model.scaling.knee > 0).tolist() == [True, False, False]
+    rows[:, 2] = rows[:, 0] + rows[:, 1] + 1e-3 * rows[:, 2]
+    model.fit_scaling(rows)
+    assert not model.scaling.knee.any()
 
 
 def test_the_gaussian_baseline_is_the_fitted_gaussian():

@@ -36,7 +36,7 @@ def test_every_flow_value_matches_the_published_models(shared, name, grid):
     x, solver = torch.tensor(reference["x"]), Solver(steps=steps)
     loss = OTFlowLoss(spec["alpha_C"], 1.0, spec["alpha_HJB"], trace_samples=0)
 
-    _, costs, _ = solver.solve(model.field.with_costs, x, model.field.weights(), solver.grid(x))
+    _, costs, *_ = solver.solve(model.field.with_costs, x, model.field.weights(), solver.grid(x))
     ours = {
         "zT": model.to_base(x),
         "logdet": costs["divergence"],

@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch import Callback
 from torch import nn
 
+from ocnode.control import Problem
 from ocnode.nn import Field
 
 
@@ -85,3 +86,12 @@ class FastClock(Callback):
         if not trainer.is_global_zero:
             monotonic = time.monotonic
             time.monotonic = lambda: 10 * monotonic()
+
+
+class Slider(Problem):
+    def __init__(self, mass: float = 1.0):
+        super().__init__(start=[1.0], controls=1, target=[0.0])
+        self.mass = mass
+
+    def dynamics(self, t, z, u):
+        return u / self.mass

@@ -18,6 +18,16 @@ TINY = (
     *("model.schedule.warmup=0.02", "model.schedule.decay=0.7", "model.schedule.floor=0"),
 )
 TABLE = ("--preset", "density", "data.path=table.csv", "data.batch_size=32")
+CONTROL = (*SMALL[:2], *SMALL[3:], "model.steps=6", "model.evaluation_steps=20")
+CONTROL += ("data.batch_size=8", "data.validation_starts=5", "data.test_starts=11")
+SCENE = """\
+starts: [[0, 0], [4, 0]]
+targets: [[4, 0], [0, 0]]
+radius: 0.5
+control_period: 0.04
+obstacles:
+  - ball: {center: [2, 3], radius: 0.5}
+"""
 
 
 class Outcome(NamedTuple):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from runs import SMALL, TABLE, assert_same_training, callbacks, result, saved, wandb_runs
+from runs import CONTROL, SMALL, TABLE, assert_same_training, callbacks, result, saved, wandb_runs
 
 from ocnode import load
 from ocnode.checkpoint import weights
@@ -19,6 +19,13 @@ from ocnode.training.monitor import SHARED_KEYS
 CASES = {
     "density": (*TABLE, *SMALL),
     "moons": ("--preset", "moons", *SMALL, "data.batch_size=32", "data.rows=50"),
+    "agents": ("--preset", "agents", "data.path=scene.yaml", *CONTROL, "model.gap_starts=0"),
+}
+# What a preset needs to be given.
+INPUTS = {
+    "agents": "data.path=scene.yaml",
+    "control": "data.problem=mine.Slider",
+    "density": "data.path=table.csv",
 }
 
 
@@ -100,8 +107,9 @@ def test_a_sweep_ranks_runs_on_the_validation_metric(ocnode, fit, jobs_in_proces
 
 
 @pytest.mark.parametrize("preset", options("preset"))
-def test_every_preset_takes_a_step(ocnode, preset):
-    data = [key for key in CASES.get(preset, ()) if key.startswith("data.path")]
+def test_every_preset_takes_a_step(ocnode, preset, monkeypatch):
+    monkeypatch.setattr("ocnode.control.value.PLAN_ITERATIONS", 1)
+    data = [*INPUTS.get(preset, "").split(), "data.batch_size=16"]
     keys = ("trainer.log_every_n_steps=1", "model.compile=false", "wandb.mode=disabled")
     stop = callbacks(Signal={"step": 1})  # before any evaluation, which is slow at full size
     ocnode("fit", "--preset", preset, *data, *keys, stop, "run_dir=run", status=143)

@@ -1,0 +1,170 @@
+"""Initial states of a control problem."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from ruamel.yaml import YAML, YAMLError
+from torch import Tensor
+
+from ocnode.control import Agents, Problem
+from ocnode.control.scene import checked_scene
+from ocnode.datamodules.table import Table, with_columns
+from ocnode.errors import OcnodeError, notify
+from ocnode.tables import (
+    TableFormat,
+    find_columns,
+    numeric_share,
+    numeric_values,
+    read_table,
+    write_table,
+)
+from ocnode.tables.delimited import read_utf8
+from ocnode.tables.wording import listed
+from ocnode.training.batches import seeded
+
+MAX_SCENE_BYTES = 2**20
+
+
+class _Starts(Table):
+    """Endless fresh starts around a problem's x₀, and tables of starts to test or predict for.
+
+    Args:
+        path: For `test` and `predict`, a table with a column for each state.
+        batch_size: Starts in a training step, on all devices together.
+        resample_every: Steps that share one batch.
+        validation_starts: Their number.
+        test_starts: Their number.
+        format: How to read the table, where that cannot be inferred.
+        num_workers: Processes that draw batches.
+    """
+
+    BATCHES_PER_EPOCH = 100
+    evaluation_batch_size = 1024
+    free_in_evaluation = ("data.test_starts",)
+
+    problem: Problem
+
+    def __init__(
+        self,
+        path: str | None = None,
+        batch_size: int = 128,
+        resample_every: int = 1,
+        validation_starts: int = 256,
+        test_starts: int = 1000,
+        format: TableFormat = TableFormat(),  # noqa: B008
+        num_workers: int = 0,
+    ) -> None:
+        super().__init__(path, format=format, batch_size=batch_size, num_workers=num_workers)
+        if min(resample_every, validation_starts, test_starts) < 1:
+            raise OcnodeError(
+                "data.resample_every, .validation_starts and .test_starts must be at least 1."
+            )
+        self.steps_per_draw = resample_every
+        self.counts = {"val": validation_starts, "test": test_starts}
+
+    def _draw_splits(self, recipe: dict[str, Any]) -> None:
+        self.description = {"problem": recipe, "states": self.problem.state_names}
+        self.description["controls"] = self.problem.control_names
+        self.splits = {
+            name: self.problem.sample(n, seeded(name)) for name, n in self.counts.items()
+        }
+
+    def size(self, split: str) -> int:
+        return self.BATCHES_PER_EPOCH * self.batch_size if split == "train" else super().size(split)
+
+    def fetch(self, split: str, indices: Tensor, share: slice, seed: int) -> Tensor:
+        if split != "train":
+            return super().fetch(split, indices, share, seed)
+        return self.problem.sample(len(indices), seeded(seed))[share]
+
+    def load_new(self, split: str) -> None:
+        names = self.description["states"]
+        if not self.path or self.file.suffix.lower() in (".yaml", ".yml"):
+            raise OcnodeError(
+                "A controller serves the scene that it was trained on. Here data.path must name a "
+                f"table of starts, with the columns {listed(names)}."
+            )
+        frame = read_table(self.file, self.format)
+        numeric = [name for name in frame.columns if numeric_share(frame[name]) > 0.5]
+        found = {name.strip().lower() for name in frame.columns} & {name.lower() for name in names}
+        if len(numeric) == len(names) and len(found) < len(names) / 2:
+            notify(f"{self.file}: took the columns {listed(numeric)} as {listed(names)}, in order.")
+            names = numeric
+        self.state_columns = find_columns(frame, names, self.file)
+        values = numeric_values(frame, names, self.file)
+        if len(blank := frame.index[np.isnan(values).any(axis=1)]):
+            raise OcnodeError(f"{self.file}: the starts in rows {listed(blank)} have blanks.")
+        self.frame, self.splits = frame, {split: torch.from_numpy(values)}
+
+    def write_predictions(self, outputs: dict[str, Tensor], path: Path) -> None:
+        """One row for each start and time, with the start's other columns."""
+        starts, nodes = outputs["t"].shape
+        rows = np.arange(starts).repeat(nodes)
+        columns = {"start": rows + 1, "t": outputs["t"].flatten().numpy()}
+        for kind in ("states", "controls"):
+            columns |= dict(
+                zip(self.description[kind], outputs[kind].flatten(0, 1).T.numpy(), strict=True)
+            )
+        columns |= {
+            name: outputs[name].numpy()[rows] for name in outputs if outputs[name].ndim == 1
+        }
+        kept = self.frame.drop(columns=self.state_columns).iloc[rows]
+        write_table(with_columns(kept, columns, self.file), path)
+
+
+class Starts(_Starts):
+    """The starts of a problem that is a Python class.
+
+    Args:
+        problem: A subclass of `ocnode.control.Problem`, and its arguments.
+    """
+
+    def __init__(self, problem: Problem, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.save_hyperparameters("problem", logger=False)
+        self.problem = problem
+
+    def fingerprint(self) -> str:
+        return super().fingerprint() if self.path else f"problem:{type(self.problem).__name__}"
+
+    def load(self) -> None:
+        if self.path:
+            raise OcnodeError(
+                "This problem draws its own starts. Fit a scene with --preset agents."
+            )
+        self._draw_splits(self.hparams["problem"])
+
+
+class Scene(_Starts):
+    """The starts of the agents in the YAML file at `path`."""
+
+    def load(self) -> None:
+        if self.file.stat().st_size > MAX_SCENE_BYTES:
+            raise OcnodeError(f"{self.file} is over 1 MB, so it is not a scene.")
+        text = read_utf8(self.file, self.format.encoding).decode().expandtabs(4)
+        try:
+            keys = checked_scene(YAML(typ="safe", pure=True).load(text)).model_dump(
+                exclude_none=True
+            )
+            self.problem = Agents(**keys)
+        except YAMLError as error:
+            raise OcnodeError(f"{self.file} is not valid YAML: {_fault(error)}") from error
+        except OcnodeError as error:
+            raise OcnodeError(f"{self.file}, {error}") from error
+        problem = self.problem
+        used = {
+            "radius": problem.radii[0],
+            "start_std": problem.start_std[0].item(),
+            "horizon": problem.horizon,
+            "control_period": problem.control_period,
+        }
+        if chosen := ", ".join(f"{key} {x:.4g}" for key, x in used.items() if key not in keys):
+            notify(f"Chosen to suit the scene: {chosen}.")
+        self._draw_splits({"class_path": "ocnode.control.Agents", "init_args": keys})
+
+
+def _fault(error: Any) -> str:
+    mark = getattr(error, "problem_mark", None)
+    return f"line {mark.line + 1}: {error.problem:.200}." if mark else str(error)

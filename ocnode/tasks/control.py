@@ -1,0 +1,122 @@
+"""Train a feedback controller."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ocnode.control import Agents, Controller, OpenLoop
+from ocnode.control.evaluation import Outcomes, clear_starts, modes, optimality, refine_steps
+from ocnode.control.objective import ControlLoss
+from ocnode.errors import OcnodeError
+from ocnode.nn import Field
+from ocnode.training.batches import Batch
+from ocnode.training.data import DataModule
+from ocnode.training.task import Stage, Task
+
+HIT_PRICE = 10  # in selecting checkpoints, as a multiple of the mean cost
+COSTS = ("cost", "running", "terminal", "distance", "worst_distance")
+SAFETY = ("clearance", "hit_rate", "hit_bound")
+
+
+class ControlTask(Task):
+    """Feedback control through a learnt value function.
+
+    Args:
+        field: The potential's class, and its arguments after the dimension.
+        loss: `GuidedLoss`, or the thesis's `HJBLoss`.
+        safe: Whether agents' controls pass through the safety filter.
+        evaluation_steps: RK4 steps of a simulation without the filter. For a problem with its own
+            dynamics, validation doubles them until the cost has settled.
+        open_loop: The solver with which `ocnode test` compares the controller.
+        gap_starts: The test starts that it solves. Unset, from 2 to 64 by the problem's size.
+    """
+
+    monitor = "val/score"
+    logged = (
+        *("train/running", "train/terminal", "train/intrusion", "train/value_error"),
+        *("val/score", "val/cost", "val/distance"),
+        *(f"test/{name}" for name in (*COSTS, "nominal_cost", "overlapping_starts")),
+        *(f"test/{mode}_{x}" for mode in ("filtered", "unfiltered") for x in ("cost", *SAFETY)),
+    )
+    drawn = ("trajectories", "animation", "controls", "states")
+    model: Controller
+
+    def __init__(
+        self,
+        field: Callable[[int], Field],
+        loss: ControlLoss,
+        safe: bool = True,
+        evaluation_steps: int = 100,
+        open_loop: OpenLoop = OpenLoop(tolerance=1e-5),  # noqa: B008
+        gap_starts: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if evaluation_steps < 1 or (gap_starts or 0) < 0:
+            raise OcnodeError("model.evaluation_steps must be at least 1, model.gap_starts 0.")
+        self.loss, self.open_loop, self.gap_starts = loss, open_loop, gap_starts
+
+    def recipe(self, description: dict[str, Any]) -> dict[str, Any]:
+        arguments = {
+            "problem": description["problem"],
+            "field": {**self.hparams["field"], "partial": True},
+            "guided": self.loss.guided,
+            "safe": self.hparams["safe"],
+            "steps": self.hparams["evaluation_steps"],
+        }
+        return {"class_path": "ocnode.control.Controller", "init_args": arguments}
+
+    def initialise(self, data: DataModule) -> None:
+        self.model.phi.fit(self.model.problem)
+
+    def objective(self, batch: Batch) -> dict[str, Tensor]:
+        starts = batch.data.to(self.model.problem.start)
+        return self.loss(self.model, self.solver, starts, self.budget.used, self.generator)
+
+    def begin_evaluation(self, stage: Stage, data: DataModule) -> nn.ModuleDict:
+        model = self.model
+        if stage == "val" and self.loss.guided and not isinstance(model.problem, Agents):
+            refine_steps(model, data.splits["val"][:16], self.hparams["evaluation_steps"])
+        ways = modes(model.problem).items()
+        chosen = {name: way for name, way in ways if stage == "test" or way == model.safe}
+        return nn.ModuleDict({name: Outcomes(model, way) for name, way in chosen.items()})
+
+    def evaluate(self, metrics: nn.ModuleDict, batch: Batch) -> None:
+        for outcomes in metrics.values():
+            outcomes.update(self.model, batch.data)
+
+    def end_evaluation(self, stage: Stage, metrics: nn.ModuleDict) -> dict[str, Any]:
+        model, problem = self.model, self.model.problem
+        results = {mode: outcomes.compute() for mode, outcomes in metrics.items()}
+        own = results["filtered" if model.safe else "unfiltered"]
+        if stage == "val":
+            # The thesis's cost has its own price for hits.
+            price = HIT_PRICE * self.loss.guided * own["cost"].abs() * own["hit_rate"]
+            return {"score": own["cost"] + price, "cost": own["cost"], "distance": own["distance"]}
+
+        scores = {name: own[name] for name in COSTS if problem.has_target or "distance" not in name}
+        scores["nominal_cost"] = model.simulate(problem.start[None]).cost[0]
+        size = len(problem.start) + (problem.space.constraints if problem.space else 0)
+        count = min(max(1000 // size, 2), 64) if self.gap_starts is None else self.gap_starts
+        if self.in_full and count:
+            starts = clear_starts(problem, self.data.splits["test"])[:count]
+            scores |= optimality(model, starts, self.open_loop)
+        if problem.space:
+            scores["overlapping_starts"] = own["overlapping_starts"]
+            for mode, result in results.items():
+                scores |= {f"{mode}_{name}": result[name] for name in ("cost", *SAFETY)}
+        return scores
+
+    def predict(self, batch: Batch) -> dict[str, Tensor]:
+        with torch.no_grad():
+            run = self.model.simulate(batch.data)
+        times = run.times.expand(batch.count, -1)
+        outputs = {"t": times, "states": run.states, "controls": run.controls, "cost": run.cost}
+        return outputs | ({"clearance": run.clearance} if self.model.problem.space else {})
+
+    def figures(self, data: DataModule) -> dict[str, Any]:
+        from ocnode.control.figures import draw
+
+        return draw(self.model, clear_starts(self.model.problem, data.splits["test"][:1000]))
