@@ -9,6 +9,8 @@ from ruamel.yaml import YAML, YAMLError
 from torch import Tensor
 
 from ocnode.control import Agents, Problem
+from ocnode.control.checks import check_problem, signature
+from ocnode.control.evaluation import clear_starts
 from ocnode.control.scene import checked_scene
 from ocnode.datamodules.table import Table, with_columns
 from ocnode.errors import OcnodeError, notify
@@ -23,7 +25,9 @@ from ocnode.tables import (
 from ocnode.tables.delimited import read_utf8
 from ocnode.tables.wording import listed
 from ocnode.training.batches import seeded
+from ocnode.training.identity import digest
 
+LEAST_CLEAR_SHARE = 0.1
 MAX_SCENE_BYTES = 2**20
 
 
@@ -67,9 +71,14 @@ class _Starts(Table):
     def _draw_splits(self, recipe: dict[str, Any]) -> None:
         self.description = {"problem": recipe, "states": self.problem.state_names}
         self.description["controls"] = self.problem.control_names
-        self.splits = {
-            name: self.problem.sample(n, seeded(name)) for name, n in self.counts.items()
-        }
+        # Without scatter there is one start, and its copies must not count as trials.
+        counts = self.counts if self.problem.start_std.any() else dict.fromkeys(self.counts, 1)
+        self.splits = {name: self.problem.sample(n, seeded(name)) for name, n in counts.items()}
+        clear = len(clear_starts(self.problem, self.problem.sample(200, seeded())))
+        if clear < 200 * LEAST_CLEAR_SHARE:
+            raise OcnodeError(
+                f"Only {clear} of 200 scattered starts are free of overlap. Lower start_std."
+            )
 
     def size(self, split: str) -> int:
         return self.BATCHES_PER_EPOCH * self.batch_size if split == "train" else super().size(split)
@@ -127,7 +136,10 @@ class Starts(_Starts):
         self.problem = problem
 
     def fingerprint(self) -> str:
-        return super().fingerprint() if self.path else f"problem:{type(self.problem).__name__}"
+        if self.path:
+            return super().fingerprint()
+        check_problem(self.problem.frozen())
+        return f"problem:{digest([f'{x:.6g}' for x in signature(self.problem).tolist()])}"
 
     def load(self) -> None:
         if self.path:
@@ -162,7 +174,8 @@ class Scene(_Starts):
         }
         if chosen := ", ".join(f"{key} {x:.4g}" for key, x in used.items() if key not in keys):
             notify(f"Chosen to suit the scene: {chosen}.")
-        self._draw_splits({"class_path": "ocnode.control.Agents", "init_args": keys})
+        # With these in the checkpoint, no later rule for defaults can change a saved controller.
+        self._draw_splits({"class_path": "ocnode.control.Agents", "init_args": used | keys})
 
 
 def _fault(error: Any) -> str:

@@ -59,7 +59,8 @@ def scores(name: str, run: Path, optima: Path) -> dict[str, float]:
         starts = clear_starts(problem, drawn)[:CLEAR_STARTS]
         solved = torch.cat([problem.start[None], starts[: SOLVED_STARTS.get(name, 2)]])
         if not optima.exists():
-            plan = OpenLoop(tolerance=1e-5).solve(problem, solved)
+            guesses = 8 if len(problem.radii) <= 16 else 2
+            plan = OpenLoop(guesses=guesses, tolerance=1e-5).solve(problem, solved)
             torch.save(plan.cost.where(plan.feasible, torch.nan), optima)
         best, ours = torch.load(optima), model.simulate(solved).cost
         outcomes = Outcomes(model, model.safe)

@@ -4,7 +4,7 @@ defaults:
   - /preset/_control
   - _self_
 
-default_steps: 800
+default_steps: 500
 model:
   steps: 16
   loss:

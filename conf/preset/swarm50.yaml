@@ -4,7 +4,7 @@ defaults:
   - /preset/_control
   - _self_
 
-default_steps: 300
+default_steps: 200
 model:
   field:
     width: 128

@@ -86,6 +86,8 @@ def _restore(session: Session, split: str) -> dict[str, Any]:
 
 def _check_really_new(session: Session, trained: dict[str, Any]) -> None:
     path = session.config.get("data.init_args.path")
+    if path is None:
+        raise OcnodeError("The source of the run's data has been edited since training. Fit anew.")
     if path == trained["data"]["init_args"].get("path") and "data.path" not in session.request.keys:
         raise OcnodeError(
             "The data has changed since training, so its held-out part is no longer known. "

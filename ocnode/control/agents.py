@@ -11,7 +11,7 @@ from ocnode.control.safety import SafetyFilter, within_speed
 from ocnode.control.scene import checked_scene
 from ocnode.control.space import Solid, Space
 from ocnode.errors import OcnodeError
-from ocnode.numerics import Scheme
+from ocnode.numerics import RK4, Scheme
 
 MAX_PERIODS = 10_000
 
@@ -38,14 +38,22 @@ class Agents(Problem):
         radius = scene.radius or _default_radius(starts, targets, list(solids.values()))
         radii = radius if isinstance(radius, list) else [radius] * agents
         longest = max((targets - starts).norm(dim=1).max().item(), min(radii))
-        horizon = scene.horizon or (2 * longest / scene.max_speed if scene.max_speed else 1.0)
         space = Space(radii, dimension, list(solids.values()), self.bodies, list(solids))
+        horizon = scene.horizon or 1.0
+        if scene.max_speed and not scene.horizon:
+            path = routes(space, None, starts[None], targets, 200, torch.Generator().manual_seed(0))
+            horizon = 2 * max(longest, path.diff(dim=0).norm(dim=-1).sum(0).max().item())
+            horizon /= scene.max_speed
+        start_std = min(radii) / 2 if scene.start_std is None else scene.start_std
+        if scene.start_std is None and space.constraints:
+            room = space.least_clearance(starts.to(space.reach).view(1, 1, -1).expand(2, 1, -1))
+            start_std = min(start_std, room.relu().item() / 5)
         names = [f"{axis}{agent + 1}" for agent in range(agents) for axis in "xyz"[:dimension]]
         super().__init__(
             start=starts.flatten().tolist(),
             controls=starts.numel(),
             target=targets.flatten().tolist(),
-            start_std=min(radii) / 2 if scene.start_std is None else scene.start_std,
+            start_std=start_std,
             horizon=horizon,
             terminal_weight=scene.terminal_weight or 1000 / horizon,
             space=space,
@@ -55,12 +63,12 @@ class Agents(Problem):
         self.speed = longest / horizon
         self.stiffness = self.speed / min(radii)
         self.max_speed, self.control_period = scene.max_speed, scene.control_period or horizon / 100
-        self.lone_space = Space([max(radii)], dimension, space.solids, self.bodies)
         self.hills = [o.hill for o in scene.obstacles if o.hill]
         self.constant("hill_centers", [hill.center for hill in self.hills])
         self.constant("hill_rates", [-0.5 / hill.width**2 for hill in self.hills])
         self.constant("hill_heights", [hill.height or 10 * self.speed**2 for hill in self.hills])
-        extent = torch.cat([starts, targets]).abs().max().item()
+        extents = [max(map(abs, s.lower)) + s.rounding for s in space.solids if s.is_ball]
+        extent = max([torch.cat([starts, targets]).abs().max().item(), *extents])
         self.filter = self.space and SafetyFilter(
             space, self.control_period, self.max_speed, extent
         )
@@ -109,6 +117,9 @@ class Agents(Problem):
         """How far the farthest agent is from its target, (n)."""
         return self._by_agent(z - self.target).norm(dim=-1).amax(-1)
 
+    def stable_scheme(self, step: float) -> Scheme:
+        return RK4()
+
     def rollout(
         self, scheme: Scheme, times: Tensor, z: Tensor, controls: Tensor
     ) -> tuple[Tensor, Tensor]:
@@ -121,10 +132,14 @@ class Agents(Problem):
             return (1 + 2 * self.terrain(points.T[:, None])[0] / self.speed**2).sqrt()
 
         starts, copies = z.unique(dim=0, return_inverse=True)
+        space = self.space or Space(self.radii, self.dimension)
         ends = self._by_agent(starts), self._by_agent(self.target)
-        path = routes(self.lone_space, price if self.hills else None, *ends, len(times), generator)
-        detours = smooth_noise(len(times), *z.shape, generator).to(z) * vigour[:, None]
-        path = path.flatten(-2)[:, copies] + 2 * max(self.radii) * detours
+        path = routes(space, price if self.hills else None, *ends, len(times), generator)
+        detours = smooth_noise(len(times), len(z), z.shape[1], generator).to(z) * vigour[:, None]
+        path = (
+            path.flatten(-2)[:, copies]
+            + 2 * z.new_tensor(self.radii).repeat_interleave(self.dimension) * detours
+        )
         return path.diff(dim=0) / times.diff()[:, None, None]
 
     def costates(self, u: Tensor, near: Tensor) -> Tensor:

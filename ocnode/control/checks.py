@@ -1,5 +1,7 @@
 """Checks that a user's problem is what training assumes."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -35,6 +37,14 @@ def check_problem(problem: Problem) -> None:
     expect("terminal_cost", problem.terminal_cost(z), ROWS)
     expect("optimal_control", best := problem.optimal_control(t, z, p), ROWS, a)
 
+    try:
+        signature(problem)
+    except RuntimeError as error:
+        raise OcnodeError(
+            f"{name} fails in float64, in which it is planned: {error}. Make its tensors in "
+            "__init__, as attributes."
+        ) from error
+
     def price(u: Tensor) -> tuple[Tensor, Tensor]:
         work, cost = p * problem.dynamics(t, z, u), problem.running_cost(t, z, u)
         return work.sum(1) + cost, work.abs().sum(1) + cost.abs()
@@ -48,3 +58,19 @@ def check_problem(problem: Problem) -> None:
                 "dynamics are affine in u and the control costs ½uᵀRu, with a diagonal R if there "
                 "are bounds. Otherwise define optimal_control(t, z, p)."
             )
+
+
+@torch.no_grad()
+def signature(problem: Problem) -> Tensor:
+    """A few numbers that change when a problem's constants, dynamics or costs are edited."""
+    problem = problem.in_float64().cpu()
+
+    def waves(*shape: int) -> Tensor:
+        return torch.arange(1.0, math.prod(shape) + 1, dtype=torch.float64).sin().view(shape)
+
+    z = problem.start + (problem.start_std + 0.1) * waves(ROWS, len(problem.start))
+    t, u = problem.horizon * waves(ROWS, 1).abs(), waves(ROWS, len(problem.control_names))
+    parts = [z, problem.dynamics(t, z, u), problem.running_cost(t, z, u), problem.terminal_cost(z)]
+    parts += [t, problem.target, problem.admissible(1e9 * u)]
+    parts += [problem.space.clearance(z[:, None])] if problem.space else []
+    return torch.stack([(part.nan_to_num() * (2 + waves(*part.shape))).sum() for part in parts])

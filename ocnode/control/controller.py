@@ -10,13 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from ocnode.control.agents import Agents
-from ocnode.control.checks import check_problem
+from ocnode.control.checks import check_problem, signature
 from ocnode.control.holding import Holding
 from ocnode.control.problem import Problem
 from ocnode.control.value import AgentsValue, RiccatiValue, Value
-from ocnode.errors import OcnodeError
+from ocnode.errors import OcnodeError, notify
 from ocnode.nn import Potential
 from ocnode.numerics import RK4, Solver
+from ocnode.numerics.precision import full_precision
 from ocnode.numerics.types import Costs
 
 CACHED_FLOATS = 2**18
@@ -59,27 +60,42 @@ class Controller(nn.Module):
         steps: int = 100,
     ) -> None:
         super().__init__()
-        check_problem(problem)
+        check_problem(problem.frozen())
         if not isinstance(potential := field(len(problem.start)), Potential):
             raise OcnodeError(
                 f"A controller is the gradient of a value function, so its field must be a "
                 f"Potential, not {type(potential).__name__}."
             )
-        self.problem = problem.requires_grad_(False)
+        self.problem = problem
         guided_value: Any = AgentsValue if isinstance(problem, Agents) else RiccatiValue
         self.phi: Value = guided_value(potential, problem) if guided else Value(potential)
         self.holding = Holding(problem) if problem.has_target else None
-        self.safe, self.steps = safe and isinstance(problem, Agents), steps
+        self.safe, self.least_steps = safe and isinstance(problem, Agents), steps
+        self.refinement = self.training_refinement = 1  # factors on steps, found by doubling
+        self.signature = signature(problem)
+        self.register_load_state_dict_post_hook(_follow_weights)
+
+    @property
+    def steps(self) -> int:
+        return self.least_steps * self.refinement
 
     def get_extra_state(self) -> Tensor:
-        return torch.tensor(self.steps)
+        return torch.cat(
+            [torch.tensor([self.refinement, self.training_refinement]), self.signature]
+        )
 
     def set_extra_state(self, state: Tensor) -> None:
-        self.steps = int(state)
+        self.refinement, self.training_refinement = map(int, state[:2])
+        saved = state[2:].to(self.signature)
+        if saved.shape != self.signature.shape or not saved.allclose(self.signature, 1e-5, 0):
+            notify(
+                f"{type(self.problem).__name__} has been edited since these weights were trained."
+            )
 
     def control(self, t: Any, z: Any) -> Tensor:
         """The control at time t, a number or one for each row: (n, d) → (n, a)."""
-        return self(*self._checked(t, z))
+        with full_precision(self.problem.start):  # the filter's guarantee needs it
+            return self(*self._checked(t, z))
 
     def value(self, t: Any, z: Any) -> Tensor:
         """Φ, which estimates the cost still to come: (n, d) → (n)."""
@@ -148,12 +164,14 @@ class Controller(nn.Module):
         if not all(start < time < math.inf and time <= end for time in (*shocks, end)):
             raise OcnodeError(f"The end and any shocks must come after {start}, and by {end}.")
 
-        pieces, marks = [], [start, *sorted(shocks), end]
+        pieces: list[Trajectory] = []
+        marks = [start, *sorted(shocks), end]
         for number, (begin, finish) in enumerate(pairwise(marks)):
             if number:
                 jump = torch.atleast_2d(torch.as_tensor(shocks[begin]))
                 z = pieces[-1].states[:, -1] + self._checked(begin, jump)[1]
-            pieces.append(self._piece(z, begin, finish, filtered))
+            with full_precision(z):
+                pieces.append(self._piece(z, begin, finish, filtered))
         times, states, controls, running, _, clearance = zip(*pieces, strict=True)
         return Trajectory(
             torch.cat(times),
@@ -208,3 +226,8 @@ class Controller(nn.Module):
         if not (z.isfinite().all() and (t >= 0).all()):
             raise OcnodeError("States must be finite, and times at least 0.")
         return t.to(like).reshape(-1, 1), z.to(like)
+
+
+def _follow_weights(model: Controller, _: Any) -> None:
+    """Constants are not saved, and so must be brought to the precision of loaded weights."""
+    model.to(model.phi.potential.w.dtype)

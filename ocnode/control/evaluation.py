@@ -1,5 +1,7 @@
 """How good and how safe a controller is."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torchmetrics import Metric
@@ -12,8 +14,7 @@ from ocnode.control.problem import Problem
 from ocnode.errors import OcnodeError, notify
 
 ROWS_AT_ONCE = 1024
-TOLERANCE = 1e-3
-DOUBLINGS = 5
+DOUBLINGS = 6
 
 
 class Outcomes(Metric):
@@ -64,16 +65,15 @@ class Outcomes(Metric):
 
 
 @torch.no_grad()
-def refine_steps(model: Controller, starts: Tensor, least: int) -> None:
-    """Double `model.steps` from `least` until the unfiltered costs move by under 0.1%."""
-    model.steps = least
-    coarse = model.simulate(starts, filtered=False).cost
-    for _ in range(DOUBLINGS):
-        model.steps *= 2
-        fine = model.simulate(starts, filtered=False).cost
-        if (fine - coarse).abs().mean() <= TOLERANCE * fine.abs().mean():
-            return
+def settling_factor(costs: Callable[[int], Tensor], tolerance: float) -> int | None:
+    """The least power of two, as a factor on the steps, that doubling no longer improves on."""
+    coarse = costs(1)
+    for doublings in range(DOUBLINGS):
+        fine = costs(2 ** (doublings + 1))
+        if (fine - coarse).abs().mean() <= tolerance * fine.abs().mean() < torch.inf:
+            return 2**doublings
         coarse = fine
+    return None
 
 
 def clear_starts(problem: Problem, starts: Tensor) -> Tensor:
@@ -108,6 +108,7 @@ def optimality(model: Controller, starts: Tensor, solver: OpenLoop) -> dict[str,
     return {
         "nominal_optimum": plan.cost[0].where(plan.feasible[0], torch.nan),
         "gap": (costs.mean() - optima.mean()) / optima.mean().abs(),
+        "gap_starts": plan.feasible[1:].sum(),
     }
 
 

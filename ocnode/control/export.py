@@ -5,6 +5,7 @@ import warnings
 from copy import deepcopy
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from ocnode.control.controller import Controller
+from ocnode.control.geometry import TINY
 from ocnode.errors import OcnodeError
 from ocnode.files import replacing
 
@@ -56,6 +58,8 @@ def export(model: Controller, path: Path) -> float:
                 input_names=["t", "z"],
                 output_names=["u"],
                 dynamic_shapes=(None, {0: "n"}),
+                # Torch would add a threshold, which the runtime's operator does not need.
+                custom_translation_table={torch.ops.aten.softplus.default: _softplus},
                 verbose=False,
             )
         except torch.onnx.OnnxExporterError as error:
@@ -76,8 +80,18 @@ def _largest_error(model: Controller, path: Path, starts: Tensor) -> float:
 
     session = InferenceSession(path, providers=["CPUExecutionProvider"])
     run = model.simulate(starts, end=1.1 * model.problem.horizon)
+    # All agents on one point: the filter must cope with distances of 0.
+    t, z = run.times[0], torch.zeros_like(starts[:1])
+    cases = [*zip(run.times, run.states.unbind(1), run.controls.unbind(1), strict=True)]
+    cases += [(t, z, model(t, z))] if model.safe else []
     errors = [
         np.abs(session.run(None, {"t": t.numpy(), "z": z.numpy()})[0] - u.numpy()).max()
-        for t, z, u in zip(run.times, run.states.unbind(1), run.controls.unbind(1), strict=True)
+        for t, z, u in cases
     ]
-    return float(np.max(errors) / run.controls.abs().max())
+    return float(np.max(errors) / max(u.abs().max().clamp(min=TINY) for *_, u in cases))
+
+
+def _softplus(y: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:
+    from onnxscript import opset18
+
+    return opset18.Softplus(y * beta) / beta if beta != 1 else opset18.Softplus(y)

@@ -1,7 +1,5 @@
 """The feedback that keeps to the target once the horizon has passed."""
 
-from copy import deepcopy
-
 import torch
 from torch import Tensor, nn
 
@@ -28,7 +26,7 @@ class Holding(nn.Module):
             rate = min(0.5 / problem.control_period, 10 / problem.horizon)
             balance, gain = torch.zeros(()), torch.tensor(rate)
         else:
-            balance, gain = _regulator(deepcopy(problem).double())
+            balance, gain = _regulator(problem.in_float64())
         self.register_buffer("balance", balance.to(problem.start), persistent=False)
         self.register_buffer("gain", gain.to(problem.start), persistent=False)
 

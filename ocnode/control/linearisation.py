@@ -1,14 +1,12 @@
 """The value function to second order around a plan, by differential dynamic programming."""
 
 from collections.abc import Callable
-from copy import deepcopy
 
 import torch
 from torch import Tensor
 from torch.autograd.functional import jacobian
 
 from ocnode.control.problem import Problem
-from ocnode.numerics import RK4
 
 
 def expansion(
@@ -19,13 +17,14 @@ def expansion(
     The first sweep leaves out the curvature of the dynamics, and so always steadies the plan. The
     second, with the co-states of the first, is exact, and counts if the plan is a true minimum.
     """
-    problem, d = deepcopy(problem).double(), path.shape[1]
+    problem, d = problem.in_float64(), path.shape[1]
+    scheme = problem.stable_scheme(problem.horizon / len(controls))
     points = torch.cat([path[:-1], controls], 1)
     is_free = (controls - problem.bounds[:, None]).abs().amin(0) > 1e-2 * controls.abs().max()
 
     def step(points: Tensor) -> Tensor:
         ends = times[:-1, None], times[1:, None]
-        state, costs, _ = RK4().step(problem.under, *ends, points[:, :d], points[:, d:])
+        state, costs, _ = scheme.step(problem.under, *ends, points[:, :d], points[:, d:])
         return torch.column_stack([state, costs["running"]])
 
     first = _jacobians(step, points)

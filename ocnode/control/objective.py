@@ -69,7 +69,8 @@ class HJBLoss(ControlLoss):
         generator: torch.Generator | None = None,
     ) -> Costs:
         terms = partial(self.terms, model, solver, progress <= self.first_phase)
-        rows = max(128, model.phi.potential.block_rows(starts[:, :8]) * 8 // solver.steps)
+        stored = 5 * len(model.phi.potential.w) * solver.evaluations  # floats for each start
+        rows = max(16, 2 ** (26 if starts.is_cpu else 31) // stored)
         return blockwise_mean(terms, model.phi.weights(), (starts,), rows)
 
     def terms(

@@ -1,6 +1,5 @@
 """The optimal controls from given starts, by direct optimisation."""
 
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from ocnode.control.problem import Problem
 from ocnode.errors import OcnodeError
-from ocnode.numerics import RK4, Euler, Scheme
+from ocnode.numerics import Euler, Scheme
 from ocnode.numerics.minimise import minimise
 
 ROUNDS = 12
@@ -54,10 +53,6 @@ class OpenLoop:
         if min(self.steps, self.guesses, self.iterations) < 1:
             raise OcnodeError("The open-loop steps, guesses and iterations must be at least 1.")
 
-    @property
-    def scheme(self) -> Scheme:
-        return Euler() if self.euler else RK4()
-
     @torch.no_grad()
     def solve(
         self, problem: Problem, starts: Tensor, start_time: float = 0.0, period: float = 0.0
@@ -66,7 +61,8 @@ class OpenLoop:
 
         With a `period`, the plan also leaves the room that the safety filter would ask for.
         """
-        problem = deepcopy(problem).double()
+        problem = problem.in_float64()
+        scheme = Euler() if self.euler else problem.stable_scheme(problem.horizon / self.steps)
         starts = torch.as_tensor(starts).to(problem.start)
         times = torch.linspace(start_time, problem.horizon, self.steps + 1, dtype=starts.dtype)
         times, generator = times.to(starts.device), torch.Generator().manual_seed(0)
@@ -78,10 +74,12 @@ class OpenLoop:
         width = z.shape[1] + (problem.space.constraints if problem.space else 0)
         block = max(1, FLOATS_AT_ONCE // (self.steps * width))
         parts = zip(z.split(block), controls.split(block, dim=1), strict=True)
-        controls = torch.cat([self._optimise(problem, times, *part, period) for part in parts], 1)
+        controls = torch.cat(
+            [self._optimise(problem, scheme, times, *part, period) for part in parts], 1
+        )
 
         controls = problem.admissible(controls)
-        states, costs = problem.rollout(self.scheme, times, z, controls)
+        states, costs = problem.rollout(scheme, times, z, controls)
         running, terminal = costs.sum(0), problem.terminal_cost(states[-1])
         depth = -problem.space.least_clearance(states) if problem.space else running * 0
         cost, depth = ((running + terminal).nan_to_num(torch.inf), depth.relu())
@@ -92,7 +90,13 @@ class OpenLoop:
         return Plan(times, *(x[best] for x in (*found, depth.flatten() == 0)))
 
     def _optimise(
-        self, problem: Problem, times: Tensor, z: Tensor, guess: Tensor, period: float
+        self,
+        problem: Problem,
+        scheme: Scheme,
+        times: Tensor,
+        z: Tensor,
+        guess: Tensor,
+        period: float,
     ) -> Tensor:
         hold = period / times.diff() if period else None
         # Each kind of constraint has a length, and a cost for breaking it by that length.
@@ -102,7 +106,7 @@ class OpenLoop:
 
         def cost_and_excess(x: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
             controls = x.view(len(x), self.steps, -1).transpose(0, 1)
-            states, costs = problem.rollout(self.scheme, times, z[rows], controls)
+            states, costs = problem.rollout(scheme, times, z[rows], controls)
             cost = costs.sum(0) + problem.terminal_cost(states[-1])
             excess = problem.excess(controls) / size
             if space := problem.space:

@@ -1,18 +1,22 @@
 """The base of every control problem."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from copy import deepcopy
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from ocnode.control.space import Space
 from ocnode.errors import OcnodeError
-from ocnode.numerics import Scheme
+from ocnode.numerics import RK4, Scheme
+from ocnode.numerics.schemes import Substeps
 from ocnode.numerics.types import Costs
 
 Numbers = float | Sequence[float]
 
+MAX_SUBSTEPS = 50
 PROBE = 1024.0  # a control large enough that the drift does not round its effect away
 
 
@@ -21,11 +25,11 @@ class Problem(nn.Module):
 
     A subclass defines `dynamics`, and may define `state_cost` and `terminal_cost`. Then
 
-        L = ½ uᵀRu + state_cost(t, z),    G = ½ α ‖z − target‖²
+        L = ½ uᵀRu + state_cost(t, z),    G = ½ α ‖z − target‖², or 0 without a target
 
     and, if F is affine in u, the optimal control follows. For any other F or L, define
     `running_cost` and `optimal_control` too. Methods take t (n, 1), z (n, d) and u (n, a), and
-    treat each row alone. Keep tensors in buffers, so that they follow the problem to its device.
+    treat each row alone. Tensors that are attributes follow the problem's device and precision.
 
     Arguments:
         start: x₀, (d).
@@ -98,6 +102,18 @@ class Problem(nn.Module):
         tensor = torch.as_tensor(value, dtype=torch.get_default_dtype())
         self.register_buffer(name, tensor, persistent=False)
 
+    def frozen(self) -> Self:
+        """Make constants of the tensors that a subclass has set as attributes or parameters."""
+        for name, value in list(vars(self).items()):
+            if isinstance(value, Tensor) and value.is_floating_point():
+                delattr(self, name)
+                self.constant(name, value.detach())
+        return self.requires_grad_(False)
+
+    def in_float64(self) -> Self:
+        """A copy for solvers."""
+        return deepcopy(self).frozen().double()
+
     # What a problem states
 
     def dynamics(self, t: Tensor, z: Tensor, u: Tensor) -> Tensor:
@@ -114,7 +130,7 @@ class Problem(nn.Module):
 
     def terminal_cost(self, z: Tensor) -> Tensor:
         """G, (n)."""
-        return self.terminal_weight / 2 * (z - self.target).square().sum(1)
+        return self.has_target * self.terminal_weight / 2 * (z - self.target).square().sum(1)
 
     def optimal_control(self, t: Tensor, z: Tensor, p: Tensor) -> Tensor:
         """The u that minimises pᵀF + L (2.13): −R⁻¹Bᵀp within the bounds, where B = ∂F/∂u."""
@@ -158,6 +174,19 @@ class Problem(nn.Module):
         """Initial states, (n, d)."""
         noise = torch.randn(n, len(self.start), generator=generator).to(self.start)
         return self.start + self.start_std * noise
+
+    def stable_scheme(self, step: float) -> Scheme:
+        """RK4, in as many parts of `step` as the fastest mode at the start or the target needs."""
+        z = torch.stack([self.start, self.target][: 1 + self.has_target])
+        t, u = z.new_zeros(len(z), 1), self.admissible(z.new_zeros(len(z), len(self.control_names)))
+        slopes = torch.autograd.functional.jacobian(lambda z: self.dynamics(t, z, u).sum(0), z)
+        rate = torch.linalg.eigvals(slopes.movedim(0, 1).nan_to_num(0, 0, 0)).abs().max().item()
+        if (count := math.ceil(rate * step)) > MAX_SUBSTEPS:
+            raise OcnodeError(
+                f"{type(self).__name__} is too stiff: it has a mode with a time scale of "
+                f"{1 / rate:.2g}, against a horizon of {self.horizon:g}. Take that mode as instant."
+            )
+        return Substeps(RK4(), count) if count > 1 else RK4()
 
     def rollout(
         self, scheme: Scheme, times: Tensor, z: Tensor, controls: Tensor

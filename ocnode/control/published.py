@@ -30,7 +30,8 @@ class _Published(Agents):
         """W (6.4), with each pair counted once: (q, agents, n) → (n)."""
         radius = self.radii[0]
         cutoff = radius * (self.training_cutoff if margins else 2)
-        return _Interaction.apply(coordinates, radius, cutoff)
+        pairs = self.get_buffer("space.incidence")[:, : math.comb(len(self.radii), 2)]
+        return _Interaction.apply(coordinates, pairs, radius, cutoff)
 
     def intrusion(self, coordinates: Tensor, margins: bool) -> Tensor:
         """Q of the solids for each agent: (q, agents, n) → (agents, n)."""
@@ -41,25 +42,27 @@ class _Interaction(torch.autograd.Function):
     """Finds the force on each agent along with W, so that nothing is stored for each pair."""
 
     @staticmethod
-    def forward(ctx: Any, coordinates: Tensor, radius: float, cutoff: float) -> Tensor:
-        gaps = [x[:, None] - x for x in coordinates.unbind()]
+    def forward(
+        ctx: Any, coordinates: Tensor, incidence: Tensor, radius: float, cutoff: float
+    ) -> Tensor:
+        gaps = [incidence.T @ x for x in coordinates.unbind()]
         squared = sum(gap * gap for gap in gaps[1:]) + gaps[0] * gaps[0]
         exponent = squared.clamp(max=cutoff**2) * (-0.5 / math.log(2) / radius**2)
         repulsion = torch.where(squared < cutoff**2, exponent.exp2(), 0)
         if ctx.needs_input_grad[0]:
-            ctx.save_for_backward(torch.stack([(repulsion * gap).sum(1) for gap in gaps]))
+            ctx.save_for_backward(torch.stack([incidence @ (repulsion * gap) for gap in gaps]))
         ctx.radius = radius
-        return (repulsion.sum(1) - 1).sum(0) / 2  # each agent repels itself by 1
+        return repulsion.sum(0)
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> Any:
-        return ctx.saved_tensors[0] * (cotangent / -(ctx.radius**2)), None, None
+        return ctx.saved_tensors[0] * (cotangent / -(ctx.radius**2)), None, None, None
 
 
 def _gaussian(coordinates: Tensor, mean: list[float], variances: list[float]) -> Tensor:
     axes = zip(coordinates.unbind(), mean, variances, strict=True)
     exponent: Any = sum((x - centre) ** 2 / (-2 * variance) for x, centre, variance in axes)
-    return exponent.clamp(min=-80).exp() / math.prod(2 * math.pi * v for v in variances) ** 0.5
+    return exponent.clamp(min=-80).exp() / math.prod([2 * math.pi * v for v in variances]) ** 0.5
 
 
 class Corridor(_Published):
@@ -135,8 +138,8 @@ class Swarm50(_Published):
     """Fifty agents fly past two walls, which have no lower end (6.5.5)."""
 
     obstacle_weight, interaction_weight, training_cutoff = 1e7, 25000.0, 3.2
-    walls: ClassVar = [([-2, -0.5, -1e3], [2, 0.5, 7]), ([2, -1, -1e3], [4, 1, 4])]
-    bumps: ClassVar = [([0, 0, 2], [9, 3, 9]), ([2.5, 0, 2], [9, 3, 3])]
+    walls: ClassVar[list[Any]] = [([-2, -0.5, -1e3], [2, 0.5, 7]), ([2, -1, -1e3], [4, 1, 4])]
+    bumps: ClassVar[list[Any]] = [([0, 0, 2], [9, 3, 9]), ([2.5, 0, 2], [9, 3, 3])]
 
     def __init__(self) -> None:
         rows = [(-2, 2, 6), (-2.5, 3, 7), (-2, 4, 8)]

@@ -9,6 +9,7 @@ from ocnode.control.geometry import away_from_box
 from ocnode.control.space import Space
 
 WAYPOINTS = 300
+SIZES = 8
 TERRAIN_SAMPLES = 12
 
 
@@ -23,7 +24,7 @@ def routes(
     """Shortest paths through random waypoints, walked at an even pace.
 
     Arguments:
-        space: The solids, with one agent.
+        space: The agents' radii and the solids.
         terrain: The price of a unit of length at each of (m, q) points, if it is not 1.
         starts: (n, agents, q)
         targets: (agents, q)
@@ -31,6 +32,26 @@ def routes(
     Returns:
         (nodes, n, agents, q). Where no way is open, the path is the least blocked one.
     """
+    sizes = sorted(set(space.radii), reverse=True)
+    sizes = sizes[:: -(-len(sizes) // SIZES)]  # of many radii, each goes with the next larger
+    classes = [min(size for size in sizes if size >= radius) for radius in space.radii]
+    paths = starts.new_empty(nodes, *starts.shape)
+    for size in sizes:
+        agents = [agent for agent, own in enumerate(classes) if own == size]
+        alone = Space([size], space.dimension, space.solids, space.bodies).to(starts)
+        ends = starts[:, agents], targets[agents]
+        paths[:, :, agents] = _paced(_corners(alone, terrain, *ends, generator), nodes)
+    return paths
+
+
+def _corners(
+    space: Space,
+    terrain: Callable[[Tensor], Tensor] | None,
+    starts: Tensor,
+    targets: Tensor,
+    generator: torch.Generator,
+) -> Tensor:
+    """The routes of agents of one radius as polylines, (n, agents, corners, q)."""
     ends = torch.cat([starts.flatten(0, 1), targets])
     points = torch.cat([targets, _waypoints(space, terrain is not None, ends, generator)])
 
@@ -61,7 +82,7 @@ def routes(
     while (at != agents).any():
         at = onward[agents, at]
         corners.append(points[at])
-    return _paced(torch.stack(corners, dim=2), nodes)
+    return torch.stack(corners, dim=2)
 
 
 def _waypoints(space: Space, anywhere: bool, ends: Tensor, generator: torch.Generator) -> Tensor:

@@ -49,7 +49,7 @@ class SafetyFilter(nn.Module):
         """(n, d), (n, d) → (n, d)."""
         space = self.space
         away = away_from_box(space.positions(z) @ space.incidence, space.lower, space.upper)
-        distance = ((away * away).sum(1, keepdim=True) + TINY).sqrt()
+        distance = (away * away).sum(1, keepdim=True).clamp(min=TINY).sqrt()
         normal = away / distance
         allowed = (distance - (space.reach + self.margin)).relu() / self.period
         wanted = self.buffer / self.period - allowed

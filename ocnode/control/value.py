@@ -12,7 +12,6 @@ from ocnode.control.openloop import OpenLoop, Plan
 from ocnode.control.problem import Problem
 from ocnode.errors import OcnodeError, notify
 from ocnode.nn import Potential
-from ocnode.numerics import RK4
 
 PLAN_STEPS = 40
 PLAN_ITERATIONS = 150
@@ -90,9 +89,10 @@ class GuidedValue(Value, ABC):
         if not plan.cost.isfinite():
             raise OcnodeError("Every trial of the problem's dynamics ended in a non-finite cost.")
         if not plan.feasible:
-            notify("No way to the targets was found that is clear of everything. Is there one?")
+            notify("No clear way to the targets was found. There may be none within the horizon.")
         times, path, controls = (x.to(self.path) for x in plan[:3])
-        costs = problem.step_costs(RK4(), times, path.transpose(0, 1), controls.transpose(0, 1))
+        scheme = problem.stable_scheme(problem.horizon / PLAN_STEPS)
+        costs = problem.step_costs(scheme, times, path.transpose(0, 1), controls.transpose(0, 1))
         costs = torch.cat([costs, problem.terminal_cost(path[:, -1])[None]])
         self.path.copy_(path[0])
         self.levels.copy_(costs.flip(0).cumsum(0).flip(0))
@@ -149,6 +149,10 @@ class AgentsValue(GuidedValue):
     @torch.no_grad()
     def fit(self, problem: Agents) -> None:
         plan = self._plan(problem, problem.control_period)
+        if (left := problem.distance(self.path[-1:]).item()) > max(
+            *problem.radii, 0.05 * problem.speed * self.horizon
+        ):
+            notify(f"The best plan ends {left:.3g} short of a target. Raise horizon or max_speed.")
         times, controls = plan.times.to(self.path)[:, None], plan.controls[0].to(self.path)
         offset, pull = self._base(times, times, self.path, self.path)
         ends = torch.cat([controls[:1], controls, controls[-1:]])

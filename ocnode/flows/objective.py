@@ -85,7 +85,7 @@ class OTFlowLoss:
         else:
             states, costs, *_ = solver.solve(field.with_costs, z, weights, grid)
         terms = {"nll": -standard_normal_log_prob(states[-1]) - costs.pop("divergence"), **costs}
-        loss = sum(self.weights.get(name, 1.0) * term for name, term in terms.items())
+        loss = torch.stack([self.weights.get(name, 1.0) * x for name, x in terms.items()]).sum(0)
         return {"loss": loss, **terms}
 
 

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
@@ -107,3 +108,20 @@ class ThreeEighths(RungeKutta):
     order = 4
     a = ((1 / 3,), (-1 / 3, 1.0), (1.0, -1.0, 1.0))
     b = (1 / 8, 3 / 8, 3 / 8, 1 / 8)
+
+
+@dataclass(frozen=True)
+class Substeps(Scheme):
+    """One step made of `count` equal steps of another scheme."""
+
+    scheme: Scheme
+    count: int
+
+    def step(self, field: Dynamics, start: Tensor, end: Tensor, z: Tensor, args: Args) -> Step:
+        steps = []
+        for part in range(self.count):
+            ends = (start.lerp(end, share / self.count) for share in (part, part + 1))
+            steps.append(self.scheme.step(field, next(ends), next(ends), z, args))
+            z = steps[-1].state
+        costs = {key: torch.stack([s.costs[key] for s in steps]).sum(0) for key in steps[0].costs}
+        return Step(z, costs, steps[0].rate)

@@ -1,20 +1,22 @@
 """Train a feedback controller."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ocnode.control import Agents, Controller, OpenLoop
-from ocnode.control.evaluation import Outcomes, clear_starts, modes, optimality, refine_steps
+from ocnode.control.evaluation import Outcomes, clear_starts, modes, optimality, settling_factor
 from ocnode.control.objective import ControlLoss
-from ocnode.errors import OcnodeError
+from ocnode.errors import OcnodeError, notify
 from ocnode.nn import Field
-from ocnode.training.batches import Batch
+from ocnode.training.batches import Batch, seeded
 from ocnode.training.data import DataModule
 from ocnode.training.task import Stage, Task
 
+CHECKED_STARTS = 16
 HIT_PRICE = 10  # in selecting checkpoints, as a multiple of the mean cost
 COSTS = ("cost", "running", "terminal", "distance", "worst_distance")
 SAFETY = ("clearance", "hit_rate", "hit_bound")
@@ -57,6 +59,7 @@ class ControlTask(Task):
         if evaluation_steps < 1 or (gap_starts or 0) < 0:
             raise OcnodeError("model.evaluation_steps must be at least 1, model.gap_starts 0.")
         self.loss, self.open_loop, self.gap_starts = loss, open_loop, gap_starts
+        self.least_steps = self.solver.steps
 
     def recipe(self, description: dict[str, Any]) -> dict[str, Any]:
         arguments = {
@@ -68,26 +71,50 @@ class ControlTask(Task):
         }
         return {"class_path": "ocnode.control.Controller", "init_args": arguments}
 
+    @property
+    def _refines(self) -> bool:
+        """Agents are simulated exactly, and the published recipes keep their grids."""
+        return self.loss.guided and not isinstance(self.model.problem, Agents)
+
     def initialise(self, data: DataModule) -> None:
-        self.model.phi.fit(self.model.problem)
+        model, starts = self.model, data.splits["val"][:CHECKED_STARTS]
+        model.phi.fit(model.problem)
+
+        def costs(factor: int) -> Tensor:
+            solver = replace(self.solver, steps=factor * self.least_steps, compile=False)
+            terms = self.loss(model, solver, starts, generator=seeded())
+            return terms["running"] + terms["terminal"]
+
+        if not (factor := settling_factor(costs, 0.02) if self._refines else 1):
+            raise OcnodeError(
+                "The closed loop is unstable or too stiff for 32 times model.steps. Raise "
+                "model.steps or control_weight, or lower start_std or the horizon."
+            )
+        model.training_refinement = factor
 
     def objective(self, batch: Batch) -> dict[str, Tensor]:
+        self.solver = replace(self.solver, steps=self.least_steps * self.model.training_refinement)
         starts = batch.data.to(self.model.problem.start)
         return self.loss(self.model, self.solver, starts, self.budget.used, self.generator)
 
     def begin_evaluation(self, stage: Stage, data: DataModule) -> nn.ModuleDict:
         model = self.model
-        if stage == "val" and self.loss.guided and not isinstance(model.problem, Agents):
-            refine_steps(model, data.splits["val"][:16], self.hparams["evaluation_steps"])
+
+        def costs(factor: int) -> Tensor:
+            model.refinement = factor  # the last, finer grid stays
+            return model.simulate(data.splits["val"][:CHECKED_STARTS]).cost
+
+        if stage == "val" and self._refines and not settling_factor(costs, 1e-3):
+            notify(f"The cost had not settled in {model.steps} steps. Is the closed loop stable?")
         ways = modes(model.problem).items()
         chosen = {name: way for name, way in ways if stage == "test" or way == model.safe}
         return nn.ModuleDict({name: Outcomes(model, way) for name, way in chosen.items()})
 
-    def evaluate(self, metrics: nn.ModuleDict, batch: Batch) -> None:
+    def evaluate(self, metrics: Any, batch: Batch) -> None:
         for outcomes in metrics.values():
             outcomes.update(self.model, batch.data)
 
-    def end_evaluation(self, stage: Stage, metrics: nn.ModuleDict) -> dict[str, Any]:
+    def end_evaluation(self, stage: Stage, metrics: Any) -> dict[str, Any]:
         model, problem = self.model, self.model.problem
         results = {mode: outcomes.compute() for mode, outcomes in metrics.items()}
         own = results["filtered" if model.safe else "unfiltered"]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from math import inf, isfinite
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from lightning.pytorch import LightningModule
@@ -18,9 +18,6 @@ from ocnode.training.budget import Budget
 from ocnode.training.data import DataModule
 from ocnode.training.schedule import Schedule
 from ocnode.training.stopping import Diverged
-
-if TYPE_CHECKING:
-    from torchmetrics import MetricCollection
 
 Stage = Literal["val", "test"]
 
@@ -78,8 +75,8 @@ class Task(LightningModule):
         """Named means over this rank's samples. The one named "loss" is minimised."""
         raise NotImplementedError
 
-    def begin_evaluation(self, stage: Stage, data: DataModule) -> "MetricCollection":
-        """Fresh metrics. Called on every rank."""
+    def begin_evaluation(self, stage: Stage, data: DataModule) -> nn.Module:
+        """Fresh metrics, such as a MetricCollection. Called on every rank."""
         raise NotImplementedError
 
     def evaluate(self, metrics: Any, batch: Batch) -> None:

@@ -57,6 +57,15 @@ def test_a_scene_is_trained_tested_and_predicted(ocnode):
     assert ".onnx" in ocnode("export", "--run", "run", "--out", "scene.yaml", status=1).err
 
 
+def test_a_fast_closed_loop_trains_on_more_steps_and_an_edit_stops_the_run(ocnode, monkeypatch):
+    fit = ("fit", "--preset", "control", "data.problem=mine.Regulator", *CONTROL, "run_dir=run")
+    ocnode(*fit, "trainer.max_steps=2")
+    assert pd.read_csv("run/metrics.csv")["train/evaluations"].max() > 4 * 6
+    assert result("run")["metrics"]["test/nominal_cost"] == pytest.approx(20 / 2, rel=0.02)
+    monkeypatch.setattr("mine.Regulator.price", 100)
+    assert "has changed" in ocnode(*fit, "trainer.max_steps=2", status=1).err
+
+
 def test_a_users_class_is_trained_and_exported_only_if_allowed(ocnode):
     problem = ("data.problem=mine.Slider", "data.problem.mass=2")
     ocnode("fit", "--preset", "control", *problem, *CONTROL, "trainer.max_steps=2", "run_dir=run")
@@ -102,6 +111,7 @@ def test_a_scene_as_people_save_it_reads_as_the_clean_one(workplace, change):
         (TWO.replace("0.5", "-1"), "radius.*greater than 0"),
         (TWO.replace("[4, 0]]\nt", "[4, 0, 5]]\nt"), "start 2 has 3 coordinates"),
         (TWO.replace("[4, 0]]\nt", "[.nan, 0]]\nt"), "starts 2 1.*finite"),
+        (TWO + "obstacles: [ball: {center: [0, -1e6], radius: 999990}]", "Move the origin"),
         (TWO + "control_period: 2", "control_period"),
         (TWO.replace("4", "4e6"), "Move the origin"),
         (f"starts: {[[0, 0]] * 301}\ntargets: []", "1 to 300 agents"),
@@ -120,6 +130,7 @@ def test_the_examples_are_scenes(workplace, path):
     assert Agents(**read(path.read_text())["problem"]["init_args"]).space
 
 
+@pytest.mark.filterwarnings("ignore:Attribute 'problem'")  # only when built outside the CLI
 def test_the_published_recipes_keep_a_batch_and_lower_the_rate_in_stairs():
     data = Starts(Agents(starts=[0, 0], targets=[1, 1]), batch_size=4, resample_every=3)
     batches = Batches(lambda *a: data.fetch("train", *a), 400, 4, seed=0, steps_per_draw=3)

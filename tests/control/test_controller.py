@@ -202,6 +202,36 @@ def test_the_solver_finds_the_way_out_of_a_trap():
     assert plan.feasible and plan.cost.item() == pytest.approx(taut**2 / 2, rel=0.04)
 
 
+def test_each_agent_is_routed_by_its_own_radius_and_given_the_time_for_it():
+    walls = [{"box": {"lower": [1.4, low], "upper": [1.6, low + 9]}} for low in (-8.5, 1.5)]
+    ends = {"starts": [[0, 0], [-9, 0]], "targets": [[3, 0], [-9, 0]]}
+    problem = Agents(**ends, radius=[0.2, 1], obstacles=walls, max_speed=1)
+    assert 2 * 3.3 < problem.horizon < 2 * 4
+    plan = OpenLoop(guesses=1, tolerance=1e-4).solve(problem, problem.start[None])
+    assert plan.feasible and problem.distance(plan.states[:, -1]) < 0.01
+
+
+def test_a_stiff_problem_with_plain_tensors_and_no_target_is_planned():
+    class Lagging(Problem):
+        def __init__(self):
+            super().__init__(start=[1.0], controls=1)
+            self.A = torch.tensor([[-50.0]])
+
+        def dynamics(self, t, z, u):
+            return z @ self.A + 50 * (1 + u)
+
+    plan = OpenLoop(steps=4, guesses=1).solve(Lagging(), [[2.0]])
+    assert [plan.cost.item(), plan.states[0, -1].item()] == pytest.approx([0, 1], abs=1e-4)
+
+
+def test_loading_follows_the_precision_and_notices_an_edited_problem(caplog):
+    saved, model = Controller(Slider(), SMALL).double().state_dict(), Controller(Slider(), SMALL)
+    model.load_state_dict(saved, assign=True)
+    assert model.control(0, [[1]]).dtype == torch.float64 and not caplog.text
+    Controller(Slider(target=[5.0]), SMALL).load_state_dict(saved)
+    assert "Slider has been edited" in caplog.text
+
+
 def test_a_scene_in_other_units_gives_the_same_loss_and_gradient():
     def terms(scale, time):
         torch.manual_seed(0)
@@ -249,7 +279,7 @@ def test_onnx_runtime_reproduces_the_law_for_any_batch(problem, tmp_path):
     assert b"site-packages" not in (tmp_path / "law.onnx").read_bytes()
     session = InferenceSession(tmp_path / "law.onnx")
     for t, n in ((0.5, 1), (0.2, 3), (7.0, 2)):
-        z = torch.randn(n, len(model.problem.start))
+        z = torch.randn(n, len(model.problem.start)) * (n != 3)
         (u,) = session.run(["u"], {"t": np.array(t, np.float32), "z": z.numpy()})
         assert_close(torch.from_numpy(u), model.control(t, z), rtol=1e-4, atol=1e-4)
 

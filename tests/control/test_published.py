@@ -6,7 +6,7 @@ import torch
 from published import PROBLEMS, published_controller
 from torch.testing import assert_close
 
-from ocnode.control import HJBLoss, OpenLoop, Swap12
+from ocnode.control import Controller, HJBLoss, OpenLoop, Swap12
 from ocnode.control.evaluation import clear_starts
 from ocnode.numerics import RK4, Euler, Solver
 
@@ -151,3 +151,12 @@ def test_the_interaction_has_the_gradient_of_its_value():
     problem = Swap12(2)
     z = (0.4 * torch.randn(3, 8)).requires_grad_()
     assert torch.autograd.gradcheck(lambda z: problem.contact_cost(z, True) / 1e5, z)
+
+
+@pytest.mark.parametrize("name", ["corridor", "swap2", "swarm50", "quadcopter"])
+def test_the_training_field_is_one_graph_for_the_compiler(name):
+    model = Controller(PROBLEMS[name](), guided=False)
+    inputs = torch.tensor(0.5), model.problem.sample(2).requires_grad_(), model.phi.weights()
+    torch.compiler.reset()
+    traced = torch.compile(model.hjb_field, backend="eager", fullgraph=True)
+    assert_close(traced(*inputs), model.hjb_field(*inputs))

@@ -95,3 +95,10 @@ class Slider(Problem):
 
     def dynamics(self, t, z, u):
         return u / self.mass
+
+
+class Regulator(Slider):
+    price = 400
+
+    def state_cost(self, t, z):
+        return self.price / 2 * z[:, 0] ** 2
