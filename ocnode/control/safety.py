@@ -7,7 +7,8 @@ from ocnode.control.geometry import TINY, away_from_box
 from ocnode.control.space import Space
 from ocnode.errors import OcnodeError
 
-SWEEPS = 8
+SWEEPS = 10
+MOST_EASING = 10
 BUFFER = 0.02  # of the smallest radius
 
 
@@ -30,6 +31,7 @@ class SafetyFilter(nn.Module):
     """
 
     response: Tensor
+    members: Tensor
 
     def __init__(self, space: Space, period: float, max_speed: float | None, extent: float) -> None:
         super().__init__()
@@ -44,6 +46,7 @@ class SafetyFilter(nn.Module):
         self.sweeps = 1 if space.constraints == 1 else 3 if space.agents <= 2 else SWEEPS
         response = space.incidence / space.incidence.square().sum(0)
         self.register_buffer("response", response.T.contiguous(), persistent=False)
+        self.register_buffer("members", self.response.sign().abs(), persistent=False)
 
     def forward(self, z: Tensor, u: Tensor) -> Tensor:
         """(n, d), (n, d) → (n, d)."""
@@ -57,12 +60,18 @@ class SafetyFilter(nn.Module):
         def rates(velocity: Tensor) -> Tensor:
             return (velocity @ space.incidence * normal).sum(1, keepdim=True)
 
+        def overshoots(velocity: Tensor) -> Tensor:
+            return rates(velocity) / (-TINY - allowed)
+
         velocity = space.positions(u)
-        for _ in range(self.sweeps):
+        for sweep in range(self.sweeps):
+            if sweep == SWEEPS // 2:
+                # Sweeps are slow to settle a jam. Easing its agents spares all the others.
+                excess = (overshoots(velocity) - 1).clamp(0, MOST_EASING)
+                velocity = velocity / (1 + excess @ self.members)
             velocity = velocity + ((wanted - rates(velocity)).relu() * normal) @ self.response
             velocity = within_speed(velocity, self.max_speed)
-        overshoot = (rates(velocity) / (-TINY - allowed)).amax(2, keepdim=True)
-        return (velocity / overshoot.clamp(min=1)).mT.flatten(1)
+        return (velocity / overshoots(velocity).amax(2, keepdim=True).clamp(min=1)).mT.flatten(1)
 
 
 def within_speed(velocity: Tensor, max_speed: float | None) -> Tensor:
