@@ -20,7 +20,7 @@ from ocnode.numerics import RK4, Solver
 from ocnode.numerics.precision import full_precision
 from ocnode.numerics.types import Costs
 
-CACHED_FLOATS = 2**18
+CACHED_FLOATS = 2**17
 
 
 class Trajectory(NamedTuple):

@@ -63,14 +63,16 @@ class SafetyFilter(nn.Module):
         def overshoots(velocity: Tensor) -> Tensor:
             return rates(velocity) / (-TINY - allowed)
 
-        velocity = space.positions(u)
+        velocity, may_look = space.positions(u), u.is_cpu and not torch.compiler.is_exporting()
         for sweep in range(self.sweeps):
             if sweep == SWEEPS // 2:
                 # Sweeps are slow to settle a jam. Easing its agents spares all the others.
                 excess = (overshoots(velocity) - 1).clamp(0, MOST_EASING)
                 velocity = velocity / (1 + excess @ self.members)
-            velocity = velocity + ((wanted - rates(velocity)).relu() * normal) @ self.response
-            velocity = within_speed(velocity, self.max_speed)
+            push = (wanted - rates(velocity)).relu()
+            velocity = within_speed(velocity + (push * normal) @ self.response, self.max_speed)
+            if may_look and not sweep and self.max_speed is None and not push.any():
+                return u
         return (velocity / overshoots(velocity).amax(2, keepdim=True).clamp(min=1)).mT.flatten(1)
 
 

@@ -97,7 +97,8 @@ class Space(nn.Module):
 
     def positions(self, z: Tensor) -> Tensor:
         """(..., d) → (..., q, agents)."""
-        return z[..., : self.agents * self.dimension].unflatten(-1, (self.agents, -1)).mT
+        by_agent = z[..., : self.agents * self.dimension].unflatten(-1, (self.agents, -1))
+        return by_agent.mT.contiguous()  # or each product with it falls apart into one per row
 
     def clearance(self, path: Tensor, hold: Tensor | None = None) -> Tensor:
         """The least clearance on the straight way from each state to the next. A hit is below 0.
