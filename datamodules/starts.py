@@ -155,7 +155,9 @@ class Scene(_Starts):
     def load(self) -> None:
         if self.file.stat().st_size > MAX_SCENE_BYTES:
             raise OcnodeError(f"{self.file} is over 1 MB, so it is not a scene.")
-        text = read_utf8(self.file, self.format.encoding).decode().replace("\xa0", " ").expandtabs(4)
+        text = (
+            read_utf8(self.file, self.format.encoding).decode().replace("\xa0", " ").expandtabs(4)
+        )
         try:
             keys = checked_scene(YAML(typ="safe", pure=True).load(text)).model_dump(
                 exclude_none=True
