@@ -56,7 +56,7 @@ def test_every_command_has_help(ocnode, command):
         ([*FIT, "lr=1"], "Did you mean model.optimizer.lr?"),
         ([*FIT, "model.steps=many"], "model.steps: expected a whole number, but got many"),
         ([*FIT, "model.steps=0"], "steps must be"),
-        ([*FIT, "model.scaling=no"], "model.scaling: expected one of 'whiten'"),
+        ([*FIT, "model.scaling=no"], "model.scaling: expected one of 'unskew'"),
         ([*FIT, "model.field=absent.Field"], "No module named 'absent'"),
         ([*FIT, "scheme=rk5"], "no scheme 'rk5'"),
         ([*FIT, "trainer.max_time=120"], "trainer.max_time=120 is not a duration"),

@@ -108,7 +108,8 @@ def test_a_sweep_ranks_runs_on_the_validation_metric(ocnode, fit, jobs_in_proces
 
 @pytest.mark.parametrize("preset", options("preset"))
 def test_every_preset_takes_a_step(ocnode, preset, monkeypatch):
-    monkeypatch.setattr("ocnode.control.value.PLAN_ITERATIONS", 1)
+    if preset != "quadcopter":  # agents are stable around any plan, so a rough one will do
+        monkeypatch.setattr("ocnode.control.value.PLAN_ITERATIONS", 1)
     data = [*INPUTS.get(preset, "").split(), "data.batch_size=16"]
     keys = ("trainer.log_every_n_steps=1", "model.compile=false", "wandb.mode=disabled")
     stop = callbacks(Signal={"step": 1})  # before any evaluation, which is slow at full size
