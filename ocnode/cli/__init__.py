@@ -17,6 +17,7 @@ COMMANDS = {
     "validate": ("evaluate.validate", "--run DIR [data.path=NEW]", "score the validation data"),
     "test": ("evaluate.test", "--run DIR [data.path=NEW]", "evaluate in full, and draw figures"),
     "predict": ("evaluate.predict", "--run DIR data.path=NEW --out FILE", "predict for each row"),
+    "check": ("check.main", "--run DIR", "audit the gradients and the step size"),
     "sample": ("sample.main", "--run DIR -n 1000 --out FILE", "draw from a fitted density"),
     "export": ("export.main", "--run DIR --out FILE.onnx", "write a controller as ONNX"),
     "sweep": ("sweep.main", "--preset NAME key=a,b,c", "fit each combination, and rank them"),

@@ -1,0 +1,1 @@
+"""Differential equations learnt from measured time series."""
