@@ -1,7 +1,5 @@
 """How good and how safe a controller is."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torchmetrics import Metric
@@ -14,7 +12,6 @@ from ocnode.control.problem import Problem
 from ocnode.errors import OcnodeError, notify
 
 ROWS_AT_ONCE = 1024
-DOUBLINGS = 6
 
 
 class Outcomes(Metric):
@@ -62,18 +59,6 @@ class Outcomes(Metric):
             "hit_rate": hits / len(running),
             "hit_bound": upper_bound(int(hits), len(running)),
         }
-
-
-@torch.no_grad()
-def settling_factor(costs: Callable[[int], Tensor], tolerance: float) -> int | None:
-    """The least power of two, as a factor on the steps, that doubling no longer improves on."""
-    coarse = costs(1)
-    for doublings in range(DOUBLINGS):
-        fine = costs(2 ** (doublings + 1))
-        if (fine - coarse).abs().mean() <= tolerance * fine.abs().mean() < torch.inf:
-            return 2**doublings
-        coarse = fine
-    return None
 
 
 def clear_starts(problem: Problem, starts: Tensor) -> Tensor:

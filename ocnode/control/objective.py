@@ -13,7 +13,7 @@ from ocnode.control.agents import Agents
 from ocnode.control.controller import Controller
 from ocnode.control.problem import Problem
 from ocnode.errors import OcnodeError
-from ocnode.numerics import RK4, Euler, Midpoint, Scheme, Solver
+from ocnode.numerics import RK4, Adjoint, Euler, Midpoint, Recompute, Scheme, Solver
 from ocnode.numerics.blocks import blockwise_mean
 from ocnode.numerics.types import Args, Costs, Dynamics, Step
 
@@ -143,6 +143,14 @@ class GuidedLoss(ControlLoss):
         return blockwise_mean(terms, model.phi.weights(), (starts,), rows)
 
 
+def held_periods(problem: Problem, solver: Solver) -> int:
+    """The agents' control periods, if simulating them all is as cheap as the solve; else 0."""
+    if not isinstance(problem, Agents):
+        return 0
+    periods = math.ceil(problem.horizon / problem.control_period - 1e-6)
+    return periods if periods <= solver.steps * min(solver.scheme.stages, RK4.stages) else 0
+
+
 def _discretisation(
     problem: Problem, solver: Solver, generator: torch.Generator | None
 ) -> tuple[Solver, Tensor]:
@@ -151,12 +159,18 @@ def _discretisation(
     shifts[0] = shifts[-1] = 0
     grid = (torch.arange(solver.steps + 1) + 0.6 * shifts) / solver.steps
     if isinstance(problem, Agents):
-        periods = math.ceil(problem.horizon / problem.control_period - 1e-6)
-        if periods <= solver.evaluations:  # then the real system is as cheap to simulate
-            solver = replace(solver, scheme=Euler(), steps=periods)
+        if periods := held_periods(problem, solver):
+            # Held velocities make Euler exact, and leave no continuous equation for an adjoint.
+            gradient = Recompute() if isinstance(solver.gradient, Adjoint) else solver.gradient
+            solver = replace(solver, scheme=Euler(), steps=periods, gradient=gradient)
             return solver, solver.grid(grid, 0, problem.horizon)
         if type(solver.scheme) is Midpoint:
-            solver = replace(solver, scheme=_HeldMidpoint(problem.control_period))
+            gradient = solver.gradient
+            if isinstance(gradient, Adjoint):  # the adjoint equation knows of no lag
+                gradient = replace(gradient, scheme=gradient.scheme or solver.scheme)
+            solver = replace(
+                solver, scheme=_HeldMidpoint(problem.control_period), gradient=gradient
+            )
         if problem.hills:  # an agent that starts on one is off it within a period or two
             grid = grid * (1 - 0.95 * (1 - grid) ** 4)
     else:  # the gains rise towards the horizon

@@ -1,5 +1,7 @@
-"""Fixed-step ODE solvers with running costs, and the ways to differentiate them."""
+"""ODE solvers with running costs, and the ways to differentiate them."""
 
+from ocnode.numerics.adaptive import Dopri5, EmbeddedRungeKutta, Tsit5
+from ocnode.numerics.adjoint import Adjoint
 from ocnode.numerics.gradients import Backprop, GradientMethod, Recompute
 from ocnode.numerics.odeint import integrate
 from ocnode.numerics.schemes import RK4, Euler, Heun, Midpoint, RungeKutta, Scheme, ThreeEighths
@@ -8,7 +10,10 @@ from ocnode.numerics.types import Solution
 
 __all__ = [
     "RK4",
+    "Adjoint",
     "Backprop",
+    "Dopri5",
+    "EmbeddedRungeKutta",
     "Euler",
     "GradientMethod",
     "Heun",
@@ -19,5 +24,6 @@ __all__ = [
     "Solution",
     "Solver",
     "ThreeEighths",
+    "Tsit5",
     "integrate",
 ]

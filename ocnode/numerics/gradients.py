@@ -1,10 +1,10 @@
 """The loop over steps, and how it is differentiated."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from functools import partial
-from itertools import pairwise
-from typing import Any
+from itertools import compress, pairwise
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,7 +14,19 @@ from torch.utils.checkpoint import get_device_states, set_device_states
 
 from ocnode.errors import OcnodeError
 from ocnode.numerics.precision import current_precision
-from ocnode.numerics.types import Args, Costs, Solution, Step, Stepper
+from ocnode.numerics.schemes import Scheme, added
+from ocnode.numerics.types import Args, Costs, Dynamics, Solution, Stepper, Wrapper
+
+
+class Stepping(NamedTuple):
+    """A field, the scheme that solves it, and what to do with each unit of their work."""
+
+    scheme: Scheme
+    field: Dynamics
+    wrap: Wrapper
+
+    def stepper(self) -> Stepper:
+        return self.scheme.stepper(self.field, self.wrap)
 
 
 class GradientMethod(ABC):
@@ -22,54 +34,85 @@ class GradientMethod(ABC):
 
     @abstractmethod
     def solve(
-        self, step: Stepper, times: Tensor, z: Tensor, args: Args, keep: Container[int]
+        self, stepping: Stepping, times: Tensor, z: Tensor, args: Args, keep: Container[int]
     ) -> Solution:
         """Step z through `times`, keeping the last state and those at the nodes in `keep`."""
+
+    def check(self, scheme: Scheme) -> None:  # noqa: B027
+        """Refuse a scheme that this method cannot differentiate."""
 
 
 class Backprop(GradientMethod):
     """Backpropagation through the steps (discretise-optimise). Stores every stage."""
 
     def solve(
-        self, step: Stepper, times: Tensor, z: Tensor, args: Args, keep: Container[int]
+        self, stepping: Stepping, times: Tensor, z: Tensor, args: Args, keep: Container[int]
     ) -> Solution:
-        states, rates, step_costs = [], [], []
-        totals: Costs = {}
-        for node, (start, end) in enumerate(pairwise(times.unbind())):
-            after, costs, rate = step(start, end, z, args)
-            if node in keep:
-                states.append(z)
-                rates.append(rate)
-                step_costs.append(costs)
-            totals = {name: totals[name] + costs[name] for name in costs} if totals else costs
-            z = after
-        return Solution([*states, z], totals, rates, step_costs)
+        return march(stepping.stepper(), times, z, args, keep)
 
 
 class Recompute(Backprop):
     """The gradient of `Backprop` from one stored state per step, for one more forward pass."""
 
     def solve(
-        self, step: Stepper, times: Tensor, z: Tensor, args: Args, keep: Container[int]
+        self, stepping: Stepping, times: Tensor, z: Tensor, args: Args, keep: Container[int]
     ) -> Solution:
-        if torch.is_grad_enabled():
-            step = partial(_recomputed, step)
-        return super().solve(step, times, z, args, keep)
+        def wrap(function: Callable[..., Any], calls: int) -> Callable[..., Any]:
+            return partial(_recomputed, stepping.wrap(function, calls))
+
+        chosen = stepping._replace(wrap=wrap) if torch.is_grad_enabled() else stepping
+        return super().solve(chosen, times, z, args, keep)
 
 
-def _recomputed(step: Stepper, *inputs: Args) -> Step:
-    leaves, input_layout = pytree.tree_flatten(inputs)
-    output_layouts = []
+def march(step: Stepper, times: Tensor, z: Tensor, args: Args, keep: Container[int]) -> Solution:
+    """The plain loop from node to node."""
+    states, rates, step_costs = [], [], []
+    totals: Costs = {}
+    for node, (start, end) in enumerate(pairwise(times.unbind())):
+        after, costs, rate = step(start, end, z, args)
+        if node in keep:
+            states.append(z)
+            rates.append(rate)
+            step_costs.append(costs)
+        z, totals = after, added(totals, costs)
+    return Solution([*states, z], totals, rates, step_costs)
 
-    def flat_step(*tensors: Tensor) -> list[Tensor]:
+
+def separate(tree: Args) -> tuple[list[Tensor], Callable[[Iterable[Tensor]], Args]]:
+    """The tensors in a nest, and a function that builds the same nest around others."""
+    leaves, layout = pytree.tree_flatten(tree)
+    places = [isinstance(leaf, Tensor) for leaf in leaves]
+    others = [None if place else leaf for place, leaf in zip(places, leaves, strict=True)]
+
+    def rebuild(tensors: Iterable[Tensor]) -> Args:
         fresh = iter(tensors)
-        filled = [next(fresh) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
-        outputs, layout = pytree.tree_flatten(step(*pytree.tree_unflatten(filled, input_layout)))
-        output_layouts.append(layout)
+        filled = [next(fresh) if place else x for place, x in zip(places, others, strict=True)]
+        return pytree.tree_unflatten(filled, layout)
+
+    return list(compress(leaves, places)), rebuild
+
+
+def refuse_captured(outputs: Iterable[Tensor], method: str) -> None:
+    """With the inputs detached, only a tensor that the field captured can start a graph."""
+    if any(output.requires_grad for output in outputs):
+        raise OcnodeError(
+            "The field uses a tensor that requires a gradient but is not among its arguments, "
+            f"so {method} would miss that gradient. Pass the tensor in `args` or use Backprop. "
+            "Take derivatives inside a field with torch.func."
+        )
+
+
+def _recomputed(function: Callable[..., Any], *inputs: Args) -> Any:
+    tensors, rebuild_inputs = separate(inputs)
+    rebuilders = []
+
+    def flat(*tensors: Tensor) -> list[Tensor]:
+        outputs, rebuild = separate(function(*rebuild_inputs(tensors)))
+        rebuilders.append(rebuild)
         return outputs
 
-    outputs = _Recomputed.apply(flat_step, *(leaf for leaf in leaves if isinstance(leaf, Tensor)))
-    return pytree.tree_unflatten(outputs, output_layouts[0])
+    outputs = _Recomputed.apply(flat, *tensors)
+    return rebuilders[0](outputs)
 
 
 class _Recomputed(torch.autograd.Function):
@@ -82,15 +125,9 @@ class _Recomputed(torch.autograd.Function):
         ctx.randomness = torch.get_rng_state(), *get_device_states(*inputs)
         ctx.save_for_backward(*inputs)
         ctx.set_materialize_grads(False)
-        # With the inputs detached, only a tensor that the field captured can start a graph.
         with torch.enable_grad():
             outputs = function(*(x.detach() for x in inputs))
-        if any(output.requires_grad for output in outputs):
-            raise OcnodeError(
-                "The field uses a tensor that requires a gradient but is not among its arguments, "
-                "so Recompute would miss that gradient. Pass the tensor in `args` or use Backprop. "
-                "Take derivatives inside a field with torch.func."
-            )
+        refuse_captured(outputs, "Recompute")
         return tuple(outputs)
 
     @staticmethod

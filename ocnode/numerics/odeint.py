@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ocnode.errors import NonFiniteError, OcnodeError
+from ocnode.errors import OcnodeError
+from ocnode.numerics.faults import blow_up
 from ocnode.numerics.gradients import Backprop, GradientMethod
 from ocnode.numerics.schemes import RK4, Scheme
 from ocnode.numerics.solver import Solver
@@ -21,7 +23,7 @@ def integrate(
     times: Any,
     *,
     args: Sequence[Any] = (),
-    steps: int = 100,
+    steps: int | None = None,
     scheme: Scheme | None = None,
     gradient: GradientMethod | None = None,
     compile: bool = False,
@@ -37,6 +39,7 @@ def integrate(
             gives each sample its own; the field's t then has the shape (n, 1, ..., 1).
         args: Passed on to the field. Every gradient method differentiates the tensors among them.
         steps: No step is longer than 1/steps of the whole span, and one ends at each output time.
+            By default 100 for a fixed scheme, and 1 for an adaptive one.
         scheme: `RK4()` by default.
         gradient: `Backprop()` by default.
         compile: Whether to fuse each step with `torch.compile`.
@@ -51,10 +54,13 @@ def integrate(
     """
     if unsupported:
         raise OcnodeError(
-            f"integrate has no option {', '.join(unsupported)}. It takes fixed steps, set by "
-            "`steps` and `scheme`, and does not stop at events."
+            f"integrate has no option {', '.join(unsupported)}. Tolerances belong to the scheme, "
+            "as in scheme=Dopri5(rtol=1e-6), and it does not stop at events."
         )
-    solver = Solver(scheme or RK4(), steps, gradient or Backprop(), compile)
+    scheme = scheme or RK4()
+    if steps is None:
+        steps = 1 if scheme.adaptive else 100
+    solver = Solver(scheme, steps, gradient or Backprop(), compile)
     z0 = torch.as_tensor(z0)
     z0 = z0.to(torch.result_type(z0, 1.0))
     nodes, outputs = _grid(_checked_times(times, z0), steps)
@@ -79,8 +85,7 @@ def integrate(
     solution = solver.solve(dynamics, z0, inputs, nodes, set(outputs))
     states = torch.stack(solution.states)
     if not states.isfinite().all():
-        with torch.no_grad():
-            raise _blow_up(solver, dynamics, z0, inputs, nodes)
+        raise blow_up(partial(scheme.step, dynamics), nodes, z0, inputs)
     return (states, solution.costs) if return_costs else states
 
 
@@ -125,16 +130,3 @@ def _grid(times: Tensor, steps: int) -> tuple[Tensor, list[int]]:
     fraction = times.new_tensor([part / count for count in counts for part in range(count)])
     nodes = times[interval].lerp(times[1:][interval], fraction.view(-1, *[1] * (times.ndim - 1)))
     return torch.cat([nodes, times[-1:]]), [0, *accumulate(counts)]
-
-
-def _blow_up(solver: Solver, field: Any, z: Tensor, args: Args, nodes: Tensor) -> NonFiniteError:
-    """Walk the grid again, to name the time at which the state was lost."""
-    node = 0
-    while node + 1 < len(nodes) and z.isfinite().all():
-        z = solver.scheme.step(field, nodes[node], nodes[node + 1], z, args).state
-        node += 1
-    time = nodes[node].expand_as(z).flatten()[z.isfinite().flatten().int().argmin()]
-    return NonFiniteError(
-        f"The state is non-finite at t = {time:.6g}. Either the solution blows up there, or the "
-        f"equation is stiff and {len(nodes) - 1} steps are unstable: try more steps."
-    )

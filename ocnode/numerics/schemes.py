@@ -4,12 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from ocnode.numerics.types import Args, Dynamics, Step
+from ocnode.numerics.types import Args, Costs, Dynamics, Step, Stepper, Wrapper
 
 
 class Scheme(ABC):
@@ -17,10 +18,19 @@ class Scheme(ABC):
 
     order: ClassVar[int]
     stages: ClassVar[int]
+    adaptive: ClassVar[bool] = False  # whether it chooses steps of its own between the nodes
 
     @abstractmethod
     def step(self, field: Dynamics, start: Tensor, end: Tensor, z: Tensor, args: Args) -> Step:
         """Carry z from `start` to `end`: scalars, or per-sample times that broadcast with z."""
+
+    def stepper(self, field: Dynamics, wrap: Wrapper) -> Stepper:
+        """What takes one solve from node to node."""
+        return partial(wrap(type(self).step, self.stages), self, field)
+
+    def refined(self, factor: float) -> "Scheme":
+        """The scheme to go with a grid that is `factor` times finer."""
+        return self
 
 
 class RungeKutta(Scheme):
@@ -37,29 +47,56 @@ class RungeKutta(Scheme):
     c: ClassVar[tuple[float, ...]]
 
     def __init_subclass__(cls) -> None:
+        if not hasattr(cls, "b"):  # a base for further tables
+            return
         cls.stages = len(cls.b)
-        cls.c = tuple(round(math.fsum(row), 15) for row in cls.a)
+        cls.c = tuple(_snapped(math.fsum(row)) for row in cls.a)
         if [len(row) for row in cls.a] != list(range(1, cls.stages)):
             raise TypeError(f"{cls.__name__}.a needs rows of lengths 1 to {cls.stages - 1}.")
         if not math.isclose(math.fsum(cls.b), 1):
             raise TypeError(f"{cls.__name__}.b must sum to 1.")
 
     def step(self, field: Dynamics, start: Tensor, end: Tensor, z: Tensor, args: Args) -> Step:
-        h = end - start
-        first, costs = field(start, z, args)
-        rates, stage_costs = [first], [costs]
-        for row, c in zip(self.a, self.c, strict=True):
-            # Unlike start + c·h, lerp never rounds to a time beyond the end.
-            rate, costs = field(start.lerp(end, c), z + h * _combine(row, rates, z.dtype), args)
-            rates.append(rate)
-            stage_costs.append(costs)
+        return self.advance(field, start, end, z, args, field(start, z, args))[0]
 
-        precise = torch.promote_types(z.dtype, torch.float32)
-        gathered = {
-            name: h.squeeze() * _combine(self.b, [stage[name] for stage in stage_costs], precise)
-            for name in costs
-        }
-        return Step(z + h * _combine(self.b, rates, z.dtype), gathered, first.to(z.dtype))
+    def advance(
+        self,
+        field: Dynamics,
+        start: Tensor,
+        end: Tensor,
+        z: Tensor,
+        args: Args,
+        first: tuple[Tensor, Costs],
+    ) -> tuple[Step, list[tuple[Tensor, Costs]]]:
+        """The step whose first stage is known, and the field's values at all its stages."""
+        h, stages = end - start, [first]
+        for row, c in zip(self.a, self.c, strict=True):
+            state = z + h * _combine(row, [rate for rate, _ in stages], z.dtype)
+            # Unlike start + c·h, lerp never rounds to a time beyond the end.
+            stages.append(field(start.lerp(end, c), state, args))
+        change, costs = quadrature(self.b, stages, h, z.dtype)
+        return Step(z + change, costs, first[0].to(z.dtype)), stages
+
+
+def _snapped(c: float) -> float:
+    return 1.0 if math.isclose(c, 1) else round(c, 15)
+
+
+def quadrature(
+    weights: Sequence[float], stages: Sequence[tuple[Tensor, Costs]], h: Tensor, dtype: torch.dtype
+) -> tuple[Tensor, Costs]:
+    """h Σᵢ wᵢkᵢ, for the state and for each running cost."""
+    precise = torch.promote_types(dtype, torch.float32)
+    gathered = {
+        name: h.squeeze() * _combine(weights, [costs[name] for _, costs in stages], precise)
+        for name in stages[0][1]
+    }
+    return h * _combine(weights, [rate for rate, _ in stages], dtype), gathered
+
+
+def added(totals: Costs, costs: Costs) -> Costs:
+    """The sum by name. Empty totals count as zero."""
+    return {name: totals[name] + costs[name] for name in costs} if totals else costs
 
 
 def _combine(weights: Sequence[float], terms: Sequence[Tensor], dtype: torch.dtype) -> Tensor:

@@ -27,6 +27,10 @@ Stepper = Callable[[Tensor, Tensor, Tensor, Args], Step]
 """A scheme bound to a field, (start, end, z, args) → Step."""
 
 
+Wrapper = Callable[[Callable[..., Any], int], Callable[..., Any]]
+"""Takes a pure function that calls the field so many times, to compile, count or recompute it."""
+
+
 class Solution(NamedTuple):
     """The states at the kept nodes and the costs over the whole solve; and for each step that
     begins at a kept node, dz/dt there and its costs."""

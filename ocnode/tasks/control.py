@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from ocnode.control import Agents, Controller, OpenLoop
-from ocnode.control.evaluation import Outcomes, clear_starts, modes, optimality, settling_factor
+from ocnode.control.evaluation import Outcomes, clear_starts, modes, optimality
 from ocnode.control.objective import ControlLoss
 from ocnode.errors import OcnodeError, notify
 from ocnode.nn import Field
+from ocnode.numerics.refinement import settling_factor
 from ocnode.training.batches import Batch, seeded
 from ocnode.training.data import DataModule
 from ocnode.training.task import Stage, Task
@@ -85,7 +86,7 @@ class ControlTask(Task):
             terms = self.loss(model, solver, starts, generator=seeded())
             return terms["running"] + terms["terminal"]
 
-        if not (factor := settling_factor(costs, 0.02) if self._refines else 1):
+        if not (factor := settling_factor(costs, rtol=0.02) if self._refines else 1):
             raise OcnodeError(
                 "The closed loop is unstable or too stiff for 32 times model.steps. Raise "
                 "model.steps or control_weight, or lower start_std or the horizon."
@@ -104,7 +105,7 @@ class ControlTask(Task):
             model.refinement = factor  # the last, finer grid stays
             return model.simulate(data.splits["val"][:CHECKED_STARTS]).cost
 
-        if stage == "val" and self._refines and not settling_factor(costs, 1e-3):
+        if stage == "val" and self._refines and not settling_factor(costs, rtol=1e-3):
             notify(f"The cost had not settled in {model.steps} steps. Is the closed loop stable?")
         ways = modes(model.problem).items()
         chosen = {name: way for name, way in ways if stage == "test" or way == model.safe}

@@ -43,7 +43,7 @@ class Monitor(Callback):
 
     def on_train_start(self, trainer: Trainer, task: Task) -> None:
         self.shown: dict[str, float] = {}
-        self._reset()
+        self._reset(task)
         if self.show and trainer.is_global_zero and sys.stderr.isatty():
             layout = "{percentage:3.0f}% |{bar}| {elapsed}<{remaining}  {desc}"
             self.bar = tqdm(
@@ -72,7 +72,7 @@ class Monitor(Callback):
         if self.show and trainer.is_global_zero and self.bar is None:
             line = f"{self.budget.used:4.0%} {self.budget.elapsed:6.0f} s  {self._status()}"
             print(line, file=sys.stderr)
-        self._reset()
+        self._reset(task)
 
     def on_train_end(self, trainer: Trainer, task: Task) -> None:
         if self.bar is not None:
@@ -88,16 +88,17 @@ class Monitor(Callback):
         terms = dict(zip(task.terms, means, strict=True))
         if not isfinite(terms["loss"]):
             raise Diverged("loss", trainer.global_step)
+        tally = task.solver.tally
         terms |= {
             "gradient_norm": float(task.gradient_norm),
             "learning_rate": trainer.optimizers[0].param_groups[0]["lr"],
-            "evaluations": task.solver.evaluations,
+            "evaluations": tally.calls / max(tally.solves, 1),
             "samples_per_second": self.samples / (time.perf_counter() - self.since),
         }
         metrics = {f"train/{name}": value for name, value in terms.items()}
         log(trainer, self._position() | metrics, trainer.global_step)
         self.shown["loss"] = terms["loss"]
-        self._reset()
+        self._reset(task)
 
     def _position(self) -> dict[str, float]:
         return {"epoch": self.budget.step / self.budget.epoch_steps, "seconds": self.budget.elapsed}
@@ -106,6 +107,7 @@ class Monitor(Callback):
         values = "".join(f"  {name} {value:.4f}" for name, value in self.shown.items())
         return f"step {self.budget.step}{values}"
 
-    def _reset(self) -> None:
+    def _reset(self, task: Task) -> None:
+        task.solver.tally.solves = task.solver.tally.calls = 0
         self.window: list[Tensor] = []
         self.samples, self.since = 0, time.perf_counter()

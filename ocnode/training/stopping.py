@@ -22,6 +22,14 @@ class Diverged(Stopped, NonFiniteError):
         )
 
 
+def unsolved(fault: str, step: int) -> str:
+    """The message for a run that has diverged so far that its equation cannot be solved."""
+    return (
+        f"Training diverged at step {step}; no such weights were saved. {fault} "
+        "If earlier steps went well, try a lower model.optimizer.lr."
+    )
+
+
 class Interrupted(Stopped):
     def __init__(self, number: int, detail: str) -> None:
         super().__init__(f"Stopped by {signal.Signals(number).name} {detail}")

@@ -10,14 +10,14 @@ from lightning.pytorch.cli import OptimizerCallable
 from torch import Tensor, nn
 
 from ocnode import checkpoint
-from ocnode.errors import OcnodeError
+from ocnode.errors import OcnodeError, SolveError
 from ocnode.numerics import GradientMethod, Scheme, Solver
 from ocnode.numerics.compilation import pays_off
 from ocnode.training.batches import Batch, derive_seed
 from ocnode.training.budget import Budget
 from ocnode.training.data import DataModule
 from ocnode.training.schedule import Schedule
-from ocnode.training.stopping import Diverged
+from ocnode.training.stopping import Diverged, Stopped, unsolved
 
 Stage = Literal["val", "test"]
 
@@ -95,6 +95,10 @@ class Task(LightningModule):
         """Named matplotlib figures, and animations as lists of Pillow images."""
         return {}
 
+    def explain(self, error: SolveError, batch: Batch) -> str:
+        """A failed solve of `objective(batch)`, in the user's names and units."""
+        return str(error)
+
     # What it inherits
 
     def build(self, data: DataModule, weights: dict[str, Tensor] | None = None) -> None:
@@ -141,12 +145,30 @@ class Task(LightningModule):
             torch.cuda.manual_seed(own_seed)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        terms = self.objective(batch)
+        fault = ""
+        try:
+            terms = self.objective(batch)
+        except SolveError as error:
+            fault = self.explain(error, batch)
+        if self.solver.scheme.adaptive and self.trainer.world_size > 1:
+            faults = [""] * self.trainer.world_size  # all ranks must stop, though one alone failed
+            torch.distributed.all_gather_object(faults, fault)
+            fault = max(faults)
+        if fault:
+            raise Stopped(unsolved(fault, self.global_step + 1))
+        self._batch = batch
         # DDP averages the ranks evenly, though their shares may differ by a sample.
         if (weight := batch.count * self.trainer.world_size / batch.size) != 1:
             terms = {name: value * weight for name, value in terms.items()}
         self.terms = {name: value.detach() for name, value in terms.items()}
         return {"loss": terms["loss"]}
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        try:
+            super().backward(loss, *args, **kwargs)
+        except SolveError as error:  # in the adjoint, where the other ranks cannot be told
+            fault = self.explain(error, self._batch)
+            raise OcnodeError(unsolved(fault, self.global_step + 1)) from error
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         gradients = [p.grad for p in self._trained if p.grad is not None]

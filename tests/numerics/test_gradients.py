@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 from ocnode import integrate
 from ocnode.errors import OcnodeError
-from ocnode.numerics import Backprop, Midpoint, Recompute, compilation
+from ocnode.numerics import Adjoint, Backprop, Midpoint, Recompute, compilation
 from ocnode.numerics.blocks import blockwise_mean
 from ocnode.numerics.interpolation import hermite
 
@@ -55,6 +55,11 @@ def test_recomputation_gives_the_gradient_of_backpropagation(dropout):
     assert_close(gradients(field, gradient=Recompute()), gradients(field), rtol=1e-12, atol=1e-12)
 
 
+def test_the_adjoint_differentiates_a_field_that_differentiates():
+    field = Hutchinson().double()
+    assert_close(gradients(field, gradient=Adjoint()), gradients(field), rtol=1e-4, atol=1e-4)
+
+
 def test_recomputation_replays_mixed_precision():
     field = Hutchinson()
 
@@ -97,14 +102,15 @@ def test_recomputation_stores_only_the_states():
     assert stored(Backprop()) >= 40
 
 
-def test_recomputation_refuses_a_captured_tensor_even_late_in_the_solve():
+@pytest.mark.parametrize("gradient", [Recompute(), Adjoint()])
+def test_a_captured_tensor_is_refused_even_late_in_the_solve(gradient):
     a = torch.ones((), requires_grad=True)
 
     def field(t, z):
         return -a * z if t > 0.9 else -z
 
     with pytest.raises(OcnodeError, match="Pass the tensor in `args`"):
-        integrate(field, torch.ones(2), [0, 1], gradient=Recompute())
+        integrate(field, torch.ones(2), [0, 1], gradient=gradient)
     assert integrate(field, torch.ones(2), [0, 1]).requires_grad
 
 

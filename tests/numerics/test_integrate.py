@@ -1,5 +1,5 @@
 import math
-import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,8 +7,28 @@ import torch
 from torch.testing import assert_close
 
 from ocnode import integrate
-from ocnode.errors import NonFiniteError, OcnodeError
-from ocnode.numerics import RK4, Backprop, Heun, Recompute, ThreeEighths
+from ocnode.errors import OcnodeError, SolveError
+from ocnode.numerics import RK4, Adjoint, Backprop, Dopri5, Heun, Recompute, ThreeEighths, Tsit5
+
+ADAPTIVE = [Dopri5(), Tsit5()]
+
+
+@pytest.fixture(
+    params=[RK4(), Dopri5(1e-9, 1e-10), Tsit5(1e-9, 1e-10)], ids=lambda x: type(x).__name__
+)
+def scheme(request):
+    return request.param
+
+
+@pytest.fixture(params=[Backprop(), Recompute(), Adjoint()], ids=lambda x: type(x).__name__)
+def gradient(request):
+    return request.param
+
+
+@pytest.fixture
+def solve(scheme, gradient):
+    """`integrate` under each scheme and gradient method."""
+    return partial(integrate, scheme=scheme, gradient=gradient)
 
 
 def decay(t, z):
@@ -16,33 +36,33 @@ def decay(t, z):
 
 
 @pytest.mark.parametrize("shape", [(), (3,), (4, 2), (2, 3, 4, 5), (0, 2)])
-def test_states_of_any_shape_come_back_time_first_at_uneven_times(shape):
+def test_states_of_any_shape_come_back_time_first_at_uneven_times(solve, shape):
     z0, times = torch.randn(shape, dtype=torch.float64), [0, 0.1, 0.35, 1.2]
     expected = torch.stack([z0 * math.exp(-t) for t in times])
-    assert_close(integrate(decay, z0, times), expected, rtol=1e-9, atol=0)
+    assert_close(solve(decay, z0, times), expected, rtol=2e-9, atol=0)
 
 
-def test_each_sample_may_have_its_own_times():
+def test_each_sample_may_have_its_own_times(solve):
     def field(t, z):
         return torch.sin(t - z), {"cost": z.square().sum((1, 2))}
 
     z0 = torch.randn(2, 3, 4, dtype=torch.float64)
     times = torch.tensor([[0.0, 0.25, 1.0], [5.0, 3.5, 3.0]])
-    states, costs = integrate(field, z0, times, return_costs=True)
+    states, costs = solve(field, z0, times, return_costs=True)
     for i in range(2):
-        alone, cost = integrate(field, z0[i : i + 1], times[i], return_costs=True)
+        alone, cost = solve(field, z0[i : i + 1], times[i], return_costs=True)
         assert_close(states[:, i], alone[:, 0])
         assert_close(costs["cost"][i], cost["cost"][0])
 
 
-def test_solving_back_returns_the_start():
+def test_solving_back_returns_the_start(solve):
     def field(t, z):
         return torch.sin(3 * t + z.flip(0))
 
     z0 = torch.randn(5, dtype=torch.float64)
-    there = integrate(field, z0, [0, 1], steps=100)[-1]
+    there = solve(field, z0, [0, 1])[-1]
     assert (there - z0).abs().max() > 0.1
-    assert_close(integrate(field, there, [1, 0], steps=100)[-1], z0, rtol=0, atol=1e-6)
+    assert_close(solve(field, there, [1, 0])[-1], z0, rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize("scheme", [Heun(), RK4(), ThreeEighths()])
@@ -56,6 +76,16 @@ def test_the_field_is_never_called_outside_the_span(scheme, dtype, times):
     assert (min(seen), max(seen)) == (0, 1)
 
 
+@pytest.mark.parametrize("scheme", [RK4(), *ADAPTIVE])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("times", [[0.1, 0.7], [0.7, 0.3, 0.1]])
+def test_nor_is_it_on_the_way_back(scheme, gradient, dtype, times):
+    seen, z0 = [], torch.ones((), dtype=dtype, requires_grad=True)
+    options = {"steps": 7, "scheme": scheme, "gradient": gradient}
+    integrate(lambda t, z: seen.append(t) or (9 * t).sin() * z, z0, times, **options)[-1].backward()
+    assert (min(seen), max(seen)) == (z0.new_tensor(0.1), z0.new_tensor(0.7))
+
+
 @pytest.mark.parametrize("times", [[0, 1], torch.linspace(0, 1, 11), np.linspace(3, 2, 101)])
 def test_the_default_is_a_hundred_steps(times):
     calls = []
@@ -64,7 +94,7 @@ def test_the_default_is_a_hundred_steps(times):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_the_state_keeps_its_type_and_the_field_sees_no_other(dtype):
+def test_the_state_keeps_its_type_and_the_field_sees_no_other(solve, dtype):
     seen = set()
 
     def field(t, z):
@@ -72,34 +102,36 @@ def test_the_state_keeps_its_type_and_the_field_sees_no_other(dtype):
         return -z
 
     times = torch.tensor([0, 1], dtype=torch.float64)
-    assert integrate(field, torch.ones(2, dtype=dtype), times).dtype == dtype
-    assert seen == {dtype}
+    states = solve(field, torch.ones(2, dtype=dtype, requires_grad=True), times)
+    states.sum().backward()
+    assert seen == {states.dtype} == {dtype}
 
 
-def test_one_time_gives_the_start():
-    assert integrate(decay, [1, 2], [3]).tolist() == [[1, 2]]
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_a_blow_up_is_named_with_its_time(dtype):
-    with pytest.raises(NonFiniteError, match="non-finite at t = ") as error:
-        integrate(lambda t, z: z**2, torch.ones((), dtype=dtype), [0, 2])
-    assert 1 <= float(re.findall(r"t = (\d\.\d+)", str(error.value))[0]) < 1.1
+def test_one_time_gives_the_start(solve):
+    assert solve(decay, [1, 2], [3]).tolist() == [[1, 2]]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_a_stiff_equation_is_named_unstable(dtype):
-    with pytest.raises(NonFiniteError, match=r"stiff.*unstable"):
-        integrate(lambda t, z: -1e6 * (z - t.cos()), torch.zeros((), dtype=dtype), [0, 1])
+@pytest.mark.parametrize("scheme", [RK4(), Dopri5(1e-4), Tsit5(1e-4)])
+def test_a_blow_up_is_named_with_its_time_and_sample(solve, dtype):
+    with pytest.raises(SolveError, match=r"(non-finite|vanished) at t = .*blows up") as error:
+        solve(lambda t, z: z**2, torch.tensor([0.1, 1.0], dtype=dtype), [0, 2])
+    assert 0.999 <= error.value.time < 1.1 and error.value.sample == 1
 
 
-@pytest.mark.parametrize("gradient", [Backprop(), Recompute()])
-def test_the_gradient_reaches_a_network_that_made_an_argument(gradient):
+@pytest.mark.parametrize("scheme", [RK4(), Dopri5(max_steps=50), Tsit5(max_steps=50)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_stiff_equation_is_named(solve, dtype):
+    with pytest.raises(SolveError, match=r"stiff.*unstable|limit of 50 steps.*stiff|too stiff"):
+        solve(lambda t, z: -1e6 * (z - t.cos()), torch.zeros((), dtype=dtype), [0, 1])
+
+
+def test_the_gradient_reaches_a_network_that_made_an_argument(solve):
     network = torch.nn.Linear(1, 1, bias=False)
     torch.nn.init.constant_(network.weight, 0.5)
     a = network(torch.tensor([2.0]))
     a.retain_grad()
-    z = integrate(lambda t, z, a: -a * z, torch.ones(1), [0, 1], args=[a], gradient=gradient)
+    z = solve(lambda t, z, a: -a * z, torch.ones(1), [0, 1], args=[a])
     z[-1].backward()
     assert a.grad.item() == pytest.approx(-0.367879, abs=1e-5)
     assert network.weight.grad.item() == pytest.approx(-2 * 0.367879, abs=1e-5)
