@@ -38,13 +38,9 @@ def split_rows(
     Copies of a row stay in one part. The `fractions` are the shares of validation and test rows;
     with `labels`, they apply to a part that has no label, which is taken from the training rows.
     """
-    if len(fractions) != 2 or min(fractions) < 0 or not sum(fractions) < 1:
-        raise OcnodeError(
-            "The validation and test fractions must be two shares that sum to less than 1, "
-            f"such as [0.1,0.1], not {list(fractions)}."
-        )
+    check_fractions(fractions)
     rng = np.random.default_rng(seed)
-    parts = np.full(len(values), TRAIN, np.int8) if labels is None else _labelled(labels)
+    parts = np.full(len(values), TRAIN, np.int8) if labels is None else labelled(labels)
     shares = {
         part: share
         for part, share in zip((VALIDATION, TEST), fractions, strict=True)
@@ -69,7 +65,16 @@ def split_rows(
     return Split(*split)
 
 
-def _labelled(labels: pd.Series) -> np.ndarray:
+def check_fractions(fractions: tuple[float, float]) -> None:
+    if len(fractions) != 2 or min(fractions) < 0 or not sum(fractions) < 1:
+        raise OcnodeError(
+            "The validation and test fractions must be two shares that sum to less than 1, "
+            f"such as [0.1,0.1], not {list(fractions)}."
+        )
+
+
+def labelled(labels: pd.Series, needs_training: bool = True) -> np.ndarray:
+    """The part of each row, from the user's labels."""
     codes, spellings = pd.factorize(labels, use_na_sentinel=False)
     parts = np.array([LABELS.get(str(label).strip().lower(), -1) for label in spellings], np.int8)
     if len(unknown := np.flatnonzero(parts[codes] < 0)):
@@ -79,7 +84,7 @@ def _labelled(labels: pd.Series) -> np.ndarray:
             f"{'a blank' if pd.isna(label) else repr(str(label))} is not a part of the split. "
             "Label every row train, validation or test."
         )
-    if TRAIN not in parts:
+    if needs_training and TRAIN not in parts:
         raise OcnodeError(f"Column '{labels.name}' of data.split labels no row train.")
     return parts[codes]
 

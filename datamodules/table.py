@@ -18,43 +18,22 @@ from ocnode.training.batches import seeded
 from ocnode.training.data import DataModule
 
 
-class Table(DataModule):
-    """The numeric columns of a CSV, TSV, Parquet, xlsx or npy file.
+class TableFile(DataModule):
+    """A source whose samples come from one CSV, TSV, Parquet, xlsx or npy file.
 
     Args:
         path: The file.
-        columns: The columns to model, as [a,b]. Unset, every usable one is taken.
-        exclude: Columns to leave out.
-        split: A column that labels each row train, validation or test.
-        fractions: The shares of rows held out for validation and for testing.
-        split_seed: Decides the split. It is apart from `seed`, so that all seeds share test rows.
-        validation_rows: At most this many validation rows are scored.
         format: How to read the file, where that cannot be inferred.
     """
-
-    evaluation_batch_size = 16384
 
     def __init__(
         self,
         path: str | None = None,
-        columns: list[str] | str | None = None,
-        exclude: list[str] | str | None = None,
-        split: str | None = None,
-        fractions: tuple[float, float] = (0.1, 0.1),
-        split_seed: int = 0,
-        validation_rows: int = 10_000,
         format: TableFormat = TableFormat(),  # noqa: B008
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if validation_rows < 1 or split_seed < 0:
-            raise OcnodeError(
-                "data.validation_rows must be at least 1, data.split_seed at least 0."
-            )
         self.path, self.format = path, format
-        self.columns, self.exclude = _names(columns), _names(exclude)
-        self.split, self.fractions, self.split_seed = split, fractions, split_seed
-        self.validation_rows = validation_rows
 
     @property
     def file(self) -> Path:
@@ -69,8 +48,47 @@ class Table(DataModule):
         with self.file.open("rb") as file:
             return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
+    def read(self) -> DataFrame:
+        return read_table(self.file, self.format)
+
+
+class Table(TableFile):
+    """The numeric columns of a table.
+
+    Args:
+        path: The file.
+        columns: The columns to model, as [a,b]. Unset, every usable one is taken.
+        exclude: Columns to leave out.
+        split: A column that labels each row train, validation or test.
+        fractions: The shares of rows held out for validation and for testing.
+        split_seed: Decides the split. It is apart from `seed`, so that all seeds share test rows.
+        validation_rows: At most this many validation rows are scored.
+    """
+
+    evaluation_batch_size = 16384
+
+    def __init__(
+        self,
+        path: str | None = None,
+        columns: list[str] | str | None = None,
+        exclude: list[str] | str | None = None,
+        split: str | None = None,
+        fractions: tuple[float, float] = (0.1, 0.1),
+        split_seed: int = 0,
+        validation_rows: int = 10_000,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(path, **kwargs)
+        if validation_rows < 1 or split_seed < 0:
+            raise OcnodeError(
+                "data.validation_rows must be at least 1, data.split_seed at least 0."
+            )
+        self.columns, self.exclude = as_names(columns), as_names(exclude)
+        self.split, self.fractions, self.split_seed = split, fractions, split_seed
+        self.validation_rows = validation_rows
+
     def load(self) -> None:
-        frame = read_table(self.file, self.format)
+        frame = self.read()
         split = find_columns(frame, [self.split], self.file) if self.split else []
         chosen = select_numeric(frame, self.file, self.columns, [*self.exclude, *split])
         labels = frame[split[0]][chosen.kept] if split else None
@@ -93,7 +111,7 @@ class Table(DataModule):
     def load_new(self, split: str) -> None:
         if self.format.skip:
             notify(f"{self.file}: left out rows {listed(self.format.skip)} (data.format.skip).")
-        frame = read_table(self.file, self.format)
+        frame = self.read()
         if split != "predict" and self.split in frame.columns:
             parts = frame[self.split].astype(str).str.strip().str.lower().map(LABELS)
             frame = frame[parts == (TEST if split == "test" else VALIDATION)]
@@ -130,5 +148,5 @@ def with_columns(frame: DataFrame, columns: dict[str, np.ndarray], source: Path)
     return concat([frame, DataFrame(added, frame.index)], axis=1)
 
 
-def _names(names: list[str] | str | None) -> list[str]:
+def as_names(names: list[str] | str | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or [])

@@ -1,6 +1,6 @@
 """The potential Φ, with its analytic gradient and exact Laplacian."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -59,7 +59,7 @@ class Potential(Field):
 
     def weights(self, with_costs: bool = True) -> Weights:
         K0, A, b = self.opening.weight, self.A, self.b
-        layers = [(layer.get_parameter("weight").T, layer.bias) for layer in self.layers]
+        layers = [(cast(nn.Linear, layer).weight.T, layer.bias) for layer in self.layers]
         with full_precision(A):
             gram = A.T @ A
         traces = []

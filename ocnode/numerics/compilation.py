@@ -49,6 +49,46 @@ def compiled(function: Function, device: str) -> Function:
     return cast(Function, replay)
 
 
+class NotCompiled(Exception):
+    """A loop cannot be compiled as a whole, for the reason in the message."""
+
+
+@cache
+def compiled_loop(function: Function) -> Function:
+    """`function`, which holds a `scan` over small steps, as one C++ call. Raises `NotCompiled`."""
+    from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
+
+    whole = torch.compile(function, backend=_loop_backend, fullgraph=True)
+
+    def call(*args: Any) -> Any:
+        try:
+            return whole(*args)
+        except (TorchDynamoException, FailOnRecompileLimitHit) as error:
+            cause = getattr(error, "inner_exception", error)
+            raise NotCompiled(str(cause).strip().splitlines()[0].rstrip(".")) from error
+
+    return cast(Function, call)
+
+
+def compiles_loops(like: Tensor) -> bool:
+    """On a GPU the steps are replayed as CUDA graphs instead."""
+    return like.is_cpu and not torch.is_autocast_enabled("cpu") and _has_compiler()
+
+
+def _loop_backend(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
+    from torch._inductor.compile_fx import compile_fx
+    from torch._inductor.decomposition import select_decomp_table
+
+    from ocnode.numerics.kernels import DECOMPOSITIONS
+
+    if any(isinstance(x, Tensor) and x.requires_grad for x in inputs):
+        raise NotCompiled("it uses a tensor that needs a gradient and is not among its arguments")
+    # Waking a second thread takes longer than such a step.
+    options = {**CPU_OPTIONS, "cpp_wrapper": True, "cpp.threads": 1}
+    table = {**select_decomp_table(), **DECOMPOSITIONS}
+    return compile_fx(graph, inputs, config_patches=options, decompositions=table)
+
+
 @cache
 def _has_compiler() -> bool:
     from torch._inductor.cpp_builder import get_cpp_compiler

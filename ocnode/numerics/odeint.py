@@ -16,6 +16,8 @@ from ocnode.numerics.schemes import RK4, Scheme
 from ocnode.numerics.solver import Solver
 from ocnode.numerics.types import Args, Costs
 
+SMALL_STATE = 512  # numbers; a larger state gains more from threads and stored stages
+
 
 def integrate(
     field: Callable[..., Any],
@@ -42,7 +44,7 @@ def integrate(
             By default 100 for a fixed scheme, and 1 for an adaptive one.
         scheme: `RK4()` by default.
         gradient: `Backprop()` by default.
-        compile: Whether to fuse each step with `torch.compile`.
+        compile: Whether to use `torch.compile`: on each step, or for a small state on the loop.
         return_costs: Whether to return the integral of each running cost as well.
 
     Returns:
@@ -82,11 +84,24 @@ def integrate(
     explicit = compile or type(solver.gradient) is not Backprop
     parameters = field.named_parameters() if explicit and isinstance(field, nn.Module) else ()
     inputs = dict(parameters), tuple(args)
-    solution = solver.solve(dynamics, z0, inputs, nodes, set(outputs))
-    states = torch.stack(solution.states)
+    path, costs = None, {}
+    if compile and not return_costs and z0.numel() <= SMALL_STATE and not z0.is_complex():
+        path = solver.march_natively(
+            lambda t, z, args: dynamics(t, z, args[0]),
+            z0,
+            inputs,
+            (nodes[:-1], nodes[1:]),
+            key=getattr(field, "__code__", type(field)),
+        )
+    if path is None:
+        kept, costs, *_ = solver.solve(dynamics, z0, inputs, nodes, set(outputs))
+        states = torch.stack(kept)
+    else:
+        states = torch.cat([z0[None], path])
+        states = states if len(outputs) == len(nodes) else states[outputs]
     if not states.isfinite().all():
         raise blow_up(partial(scheme.step, dynamics), nodes, z0, inputs)
-    return (states, solution.costs) if return_costs else states
+    return (states, costs) if return_costs else states
 
 
 def _checked_times(times: Any, z0: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """A scheme, a grid and a gradient method, put together."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_any_only
 
-from ocnode.errors import OcnodeError
-from ocnode.numerics.compilation import Function, compiled
-from ocnode.numerics.gradients import Backprop, GradientMethod, Stepping
+from ocnode.errors import OcnodeError, SolveError
+from ocnode.numerics.compilation import Function, compiled, compiles_loops
+from ocnode.numerics.gradients import Backprop, GradientMethod, Recompute, Stepping
+from ocnode.numerics.loop import Advance, Drive, march_natively
 from ocnode.numerics.schemes import RK4, Scheme
 from ocnode.numerics.types import Args, Dynamics, Solution
 
@@ -83,6 +84,54 @@ class Solver:
             return counted
 
         return self.gradient.solve(Stepping(self.scheme, field, wrap), times, z, args, keep)
+
+    def march(self, field: Dynamics, z: Tensor, args: Args, drive: Drive, jump: Advance) -> Tensor:
+        """The state after each of k steps, (k, *, n), for a field whose arguments change with them.
+
+        The drive is (starts, ends, *rest), each (k, *, n). A step solves `field(t, z, (args, rest))`
+        from its start to its end, and then applies `jump(z, args, rest)`. The time of a `SolveError`
+        counts from the beginning of the first step.
+        """
+        path = self.march_natively(field, z, args, drive, field, jump, lanes=True)
+        if path is not None:
+            return path
+        states = []
+        steps = torch.stack(drive[:2], 1).unbind(), *(part.unbind() for part in drive[2:])
+        for times, *rest in zip(*steps, strict=True):
+            try:
+                z = self.solve(field, z, (args, tuple(rest)), times).states[-1]
+            except SolveError as error:
+                done = (drive[1] - drive[0])[: len(states), ..., error.sample or 0].double().sum()
+                error.time += (done - times[0, ..., error.sample or 0]).item()
+                raise
+            states.append(z := jump(z, args, tuple(rest)))
+        self.tally.solves -= len(states) - 1
+        return torch.stack(states)
+
+    def march_natively(
+        self,
+        field: Dynamics,
+        z: Tensor,
+        args: Args,
+        drive: Drive,
+        key: Hashable,
+        jump: Advance | None = None,
+        lanes: bool = False,
+    ) -> Tensor | None:
+        """`march` as one compiled call, or None where that is not possible. See `loop`."""
+        scheme, is_exact = self.scheme, type(self.gradient) in (Backprop, Recompute)
+        if not (self.compile and is_exact and not scheme.adaptive and compiles_loops(z)):
+            return None
+
+        def advance(z: Tensor, args: Args, entries: Drive) -> Tensor:
+            z = scheme.step(field, entries[0], entries[1], z, (args, entries[2:])).state
+            return z if jump is None else jump(z, args, entries[2:])
+
+        path = march_natively(advance, z, args, drive, key, lanes)
+        if path is not None:
+            self.tally.solves += 1
+            self.tally.calls += len(path) * scheme.stages * (1 + path.requires_grad)
+        return path
 
 
 def _is_differentiated(args: Args) -> bool:

@@ -1,0 +1,185 @@
+"""The rows of a table, checked and sorted into series."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ocnode.datamodules.times import read_times
+from ocnode.errors import OcnodeError, notify
+from ocnode.series.records import Records
+from ocnode.tables import find_columns, numeric_values
+from ocnode.tables.wording import listed
+
+Span = tuple[int, int]
+"""Sorted rows of one series, from the first up to the second."""
+
+
+@dataclass
+class Clock:
+    """Where the times come from: a column, or a period. See `Recordings`."""
+
+    column: str | None
+    period: float | None
+    unit: float
+    date_format: str | None
+
+
+class SeriesTable:
+    """A table's rows in order of series and time.
+
+    Arguments:
+        roles: The columns of the "states", "inputs" and "covariates", and "hold", as in the
+            description of `Recordings`.
+
+    Attributes:
+        order: The position in the frame of each sorted row.
+        spans, labels: The rows of each series, and what its group column calls it.
+    """
+
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        path: Path,
+        clock: Clock,
+        group: list[str],
+        roles: dict[str, Any],
+    ) -> None:
+        self.path, self.roles = path, roles
+        codes, self.labels = _groups(frame, find_columns(frame, group, path), path)
+        self.names = [f"series '{label}'" for label in self.labels] if group else ["the series"]
+        if clock.column is None:
+            assert clock.period is not None
+            times, self.has_dates = clock.period * _sample_numbers(frame, codes, path), False
+            self.time_cells = pd.Series(times)
+        else:
+            (name,) = find_columns(frame, [clock.column], path)
+            times, self.has_dates = read_times(frame, name, path, clock.unit, clock.date_format)
+            self.time_cells = frame[name]
+        self.order = np.lexsort((times, codes))
+        self.times, self.owners = times[self.order], codes[self.order]
+        self.rows = frame.index.to_numpy()[self.order]
+        self.spans = list(pairwise(np.searchsorted(self.owners, range(len(self.labels) + 1))))
+        self._check_repeats()
+
+        self.states, inputs, covariates = (
+            numeric_values(frame, roles[role], path)[self.order]
+            for role in ("states", "inputs", "covariates")
+        )
+        self.seen = np.isfinite(self.states).any(1)
+        self.inputs, self.context = self._filled(inputs), self._constant(covariates)
+
+    def at(self, row: int) -> str:
+        """The series and the time of a sorted row, as the user wrote them."""
+        return f"{self.names[self.owners[row]]} at t = {self.time_cells.iloc[self.order[row]]}"
+
+    def observed(self, span: Span) -> np.ndarray:
+        return span[0] + np.flatnonzero(self.seen[slice(*span)])
+
+    def records(self, spans: list[Span]) -> Records:
+        rows = np.concatenate([np.arange(*span) for span in spans])
+        first, ends = np.array(spans).T
+        owners = self.owners[first]
+        arrays = (
+            *(x[rows] for x in (self.times, self.states, self.inputs)),
+            self.context[owners],
+            np.r_[0, np.cumsum(ends - first)],
+            first == np.array(self.spans)[owners, 0],
+        )
+        times, states, inputs, context, offsets, fresh = map(torch.from_numpy, arrays)
+        names = [self.names[owner] for owner in owners]
+        return Records(times, states, inputs, context, offsets, fresh, names)
+
+    def _check_repeats(self) -> None:
+        repeats = np.flatnonzero((np.diff(self.times) == 0) & (np.diff(self.owners) == 0))
+        if len(repeats):
+            row = repeats[0]
+            raise OcnodeError(
+                f"{self.path}: rows {self.rows[row]} and {self.rows[row + 1]} are both of "
+                f"{self.at(row)}"
+                + (f", and {len(repeats) - 1} more times repeat" if len(repeats) > 1 else "")
+                + ". Merge such rows or, if they are of different series, name the column that "
+                "tells them apart with data.group."
+            )
+
+    def _filled(self, inputs: np.ndarray) -> np.ndarray:
+        """Inputs whose blanks are bridged as the time between rows is."""
+        for name, column in zip(self.roles["inputs"], inputs.T, strict=True):
+            blank = np.isnan(column)
+            for owner in np.unique(self.owners[blank]):
+                span = slice(*self.spans[owner])
+                times, values, filled = self.times[span], column[span], ~blank[span]
+                if not filled.any():
+                    raise self._empty(name, owner)
+                if self.roles["hold"]:
+                    values[:] = values[filled][(np.cumsum(filled) - 1).clip(0)]
+                else:
+                    values[:] = np.interp(times, times[filled], values[filled])
+            if blank.any():
+                how = "held from the value before" if self.roles["hold"] else "interpolated"
+                notify(
+                    f"{self.path}: the input '{name}' is blank in rows "
+                    f"{listed(np.sort(self.rows[blank]).tolist())}. It is {how} there, and held "
+                    "beyond its first and last values."
+                )
+        return inputs
+
+    def _constant(self, covariates: np.ndarray) -> np.ndarray:
+        """Each series' covariates, of which one filled cell is enough."""
+        first = np.array(self.spans)[:, 0]
+        context = np.fmax.reduceat(covariates, first)
+        for owner, at in np.argwhere(np.isnan(context))[:1]:
+            raise self._empty(self.roles["covariates"][at], owner)
+        for row, at in np.argwhere(covariates < context[self.owners])[:1]:
+            raise OcnodeError(
+                f"{self.path}: the covariate '{self.roles['covariates'][at]}' is "
+                f"{covariates[row, at]:.6g} in {self.at(row)}, but also "
+                f"{context[self.owners[row], at]:.6g}. One that varies belongs in data.inputs."
+            )
+        return context
+
+    def _empty(self, name: str, owner: int) -> OcnodeError:
+        first, end = self.spans[owner]
+        last = self.time_cells.iloc[self.order[end - 1]]
+        return OcnodeError(
+            f"{self.path}: column '{name}' is empty in {self.at(first)} and on to t = {last}. "
+            "Fill it, or leave it out."
+        )
+
+    def check_observed(self, spans: list[Span]) -> None:
+        """Refuse a state that these rows never show."""
+        shown = np.any([np.isfinite(self.states[slice(*span)]).any(0) for span in spans], 0)
+        for at in np.flatnonzero(~shown)[:1]:
+            raise self._empty(self.roles["states"][at], self.owners[spans[0][0]])
+
+
+def _groups(frame: pd.DataFrame, group: list[str], path: Path) -> tuple[np.ndarray, list[str]]:
+    """The series of each row, numbered by label, so that the order of rows has no effect."""
+    if not group:
+        return np.zeros(len(frame), np.int64), [""]
+    for name in group:
+        if len(blank := frame.index[frame[name].isna()]):
+            raise OcnodeError(
+                f"{path}, column '{name}': rows {listed(blank)} name no series. Fill every row."
+            )
+    grouped = frame[group].groupby(group, sort=True, observed=True)
+    keys = grouped.size().index
+    labels = ["/".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in keys]
+    return grouped.ngroup().to_numpy(), labels
+
+
+def _sample_numbers(frame: pd.DataFrame, codes: np.ndarray, path: Path) -> np.ndarray:
+    """Each row's place in its series. A line that was left out may or may not be a lost sample."""
+    within = np.diff(codes) == 0
+    gaps = np.diff(frame.index)[within]
+    if len(gaps) and gaps.max() > gaps.min():
+        row = frame.index[:-1][within][np.argmax(gaps > gaps.min())] + 1
+        raise OcnodeError(
+            f"{path}, row {row} is blank or skipped, and with data.period each row is a sample. "
+            "Write NA in its cells if a sample was lost, and delete it if not."
+        )
+    return pd.Series(codes).groupby(codes).cumcount().to_numpy(np.float64)
