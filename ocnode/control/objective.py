@@ -39,6 +39,11 @@ class ControlLoss(ABC):
     ) -> Costs:
         """The batch means of `loss` and its unweighted terms, at `progress` through training."""
 
+    def kinks(self, problem: Problem) -> dict[str, str]:
+        """The terms that are not smooth everywhere, each with the reason."""
+        is_limited = problem.is_bounded or (isinstance(problem, Agents) and problem.max_speed)
+        return {"every term": "the controls stop at their bounds"} if is_limited else {}
+
 
 @dataclass
 class HJBLoss(ControlLoss):
@@ -73,6 +78,12 @@ class HJBLoss(ControlLoss):
         rows = max(16, 2 ** (26 if starts.is_cpu else 31) // stored)
         return blockwise_mean(terms, model.phi.weights(), (starts,), rows)
 
+    def kinks(self, problem: Problem) -> dict[str, str]:
+        found = super().kinks(problem) | {"hjb, hjb_final, hjb_gradient": "absolute values"}
+        if type(problem).contact_cost is not Problem.contact_cost:
+            found["running, hjb"] = "the cost of contact jumps at its cut-off distance"
+        return found
+
     def terms(
         self, model: Controller, solver: Solver, is_early: bool, weights: Args, z: Tensor
     ) -> Costs:
@@ -106,12 +117,15 @@ class GuidedLoss(ControlLoss):
     Args:
         intrusion_weight: w₁ at the end of training. It starts at a tenth of that.
         value_weight: w₂.
+        exact_gradient: Whether to leave the co-states unclipped, and to differentiate the path and
+            its cost in `value_error`. `ocnode check` sets it.
     """
 
     guided = True
 
     intrusion_weight: float = 5.0
     value_weight: float = 0.002
+    exact_gradient: bool = False
 
     def __call__(
         self,
@@ -121,7 +135,7 @@ class GuidedLoss(ControlLoss):
         progress: float = 1.0,
         generator: torch.Generator | None = None,
     ) -> Costs:
-        problem, scale = model.problem, model.phi.get_buffer("cost")
+        problem, scale, exact = model.problem, model.phi.get_buffer("cost"), self.exact_gradient
         solver, times = _discretisation(problem, solver, generator)
         times = times.to(starts, non_blocking=True)
         intrusion_weight = self.intrusion_weight * 10 ** min(2 * progress - 1, 0)
@@ -129,18 +143,23 @@ class GuidedLoss(ControlLoss):
         def terms(weights: Args, z: Tensor) -> Costs:
             field = model.velocity if isinstance(problem, Agents) else model.costed_field
             states, _, _, costs = solver.solve(field, z, weights, times, range(solver.steps))
-            if isinstance(problem, Agents) and states[-1].requires_grad:
+            if isinstance(problem, Agents) and states[-1].requires_grad and not exact:
                 bound = COSTATE_BOUND * problem.speed * len(problem.radii) ** 0.5
                 for state in states[1:]:
                     state.register_hook(partial(_clipped, bound / (scale * len(starts))))
             steps = torch.stack([cost["running"] for cost in costs]) if costs[0] else None
-            found = solver.fused(_path_terms, z)(model, weights, times, torch.stack(states), steps)
+            path = torch.stack(states)
+            found = solver.fused(_path_terms, z)(model, weights, times, path, steps, exact)
             loss = found["running"] + found["terminal"] + intrusion_weight * found["intrusion"]
             return {"loss": (loss + self.value_weight * found["value_error"]) / scale, **found}
 
         width = starts.shape[1] + (problem.space.constraints if problem.space else 0)
         rows = max(8, 2 ** (22 if starts.is_cpu else 27) // (width * solver.steps))
         return blockwise_mean(terms, model.phi.weights(), (starts,), rows)
+
+    def kinks(self, problem: Problem) -> dict[str, str]:
+        hinge = {"intrusion": "a hinge on the least clearance"} if problem.space else {}
+        return super().kinks(problem) | hinge | {"value_error": "an absolute value"}
 
 
 def held_periods(problem: Problem, solver: Solver) -> int:
@@ -183,7 +202,7 @@ def _clipped(bound: Tensor, costates: Tensor) -> Tensor:
 
 
 def _path_terms(
-    model: Controller, weights: Args, times: Tensor, path: Tensor, steps: Tensor | None
+    model: Controller, weights: Args, times: Tensor, path: Tensor, steps: Tensor | None, exact: bool
 ) -> Costs:
     problem, h, hold = model.problem, times.diff(), None
     if isinstance(problem, Agents):
@@ -200,9 +219,11 @@ def _path_terms(
             (h[:, None] * depth).sum(0) * price / (problem.horizon * space.agents * space.grain)
         )
 
-    to_go = torch.cat([steps, terminal[None]]).detach().flip(0).cumsum(0).flip(0)
+    to_go = torch.cat([steps, terminal[None]]).flip(0).cumsum(0).flip(0)
+    if not exact:  # Φ should follow the path, and not the path Φ
+        path, to_go = path.detach(), to_go.detach()
     t = times[:, None, None].expand(-1, path.shape[1], 1)
-    value = model.phi(t.flatten(0, 1), path.detach().flatten(0, 1), weights).view_as(to_go)
+    value = model.phi(t.flatten(0, 1), path.flatten(0, 1), weights).view_as(to_go)
     return {
         "running": steps.sum(0),
         "terminal": terminal,

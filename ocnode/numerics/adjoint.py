@@ -233,7 +233,7 @@ class _Sweeps:
         with torch.enable_grad():
             rate, costs = self.evaluate(self.field, t, inputs[0], args)
             pairs = [(rate, costate), *((costs[name], w) for name, w in weights.items())]
-            pairs = [(x.expand_as(w), w) for x, w in pairs if x.requires_grad]
+            pairs = [(x, w.sum_to_size(x.shape)) for x, w in pairs if x.requires_grad]
         if not pairs:
             return rate, [torch.zeros_like(x) for x in inputs]
         outputs, cotangents = zip(*pairs, strict=True)
@@ -257,12 +257,13 @@ class _Sweeps:
         length = (end - start).abs().max()
         unit = length.where(length > 0, 1.0)
         pace = (end - start) / unit
-        weights = {name: -pace.squeeze() * weight for name, weight in weights.items()}
+        against = -pace
+        weights = {name: against.squeeze() * weight for name, weight in weights.items()}
 
         def field(tau: Tensor, pair: Tensor, args: Args) -> tuple[Tensor, Costs]:
-            z, costate = pair
+            z, costate = pair.unbind()
             t = start.lerp(end, tau / unit)
-            rate, (slope, *found) = self.pull_back(t, z, args, -pace * costate, weights, wanted)
+            rate, (slope, *found) = self.pull_back(t, z, args, against * costate, weights, wanted)
             costs = {"gradient": torch.cat([x.flatten() for x in found])} if found else {}
             return torch.stack([pace * rate, slope]), costs
 

@@ -4,7 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from itertools import pairwise
 from typing import ClassVar
 
 import torch
@@ -155,10 +156,16 @@ class Substeps(Scheme):
     count: int
 
     def step(self, field: Dynamics, start: Tensor, end: Tensor, z: Tensor, args: Args) -> Step:
-        steps = []
-        for part in range(self.count):
-            ends = (start.lerp(end, share / self.count) for share in (part, part + 1))
-            steps.append(self.scheme.step(field, next(ends), next(ends), z, args))
-            z = steps[-1].state
-        costs = {key: torch.stack([s.costs[key] for s in steps]).sum(0) for key in steps[0].costs}
-        return Step(z, costs, steps[0].rate)
+        shares = [(part + 1) / self.count for part in range(self.count)]
+        return chained(partial(self.scheme.step, field), shares, start, end, z, args)
+
+
+def chained(
+    step: Stepper, shares: Sequence[float], start: Tensor, end: Tensor, z: Tensor, args: Args
+) -> Step:
+    """One step made of several, which end at these shares of the way."""
+    steps = []
+    for ends in pairwise([start, *(start.lerp(end, share) for share in shares)]):
+        steps.append(step(*ends, z, args))
+        z = steps[-1].state
+    return Step(z, reduce(added, (part.costs for part in steps)), steps[0].rate)

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from ocnode.control import Agents, Controller, OpenLoop
 from ocnode.control.evaluation import Outcomes, clear_starts, modes, optimality
-from ocnode.control.objective import ControlLoss
+from ocnode.control.objective import ControlLoss, GuidedLoss, held_periods
 from ocnode.errors import OcnodeError, notify
 from ocnode.nn import Field
+from ocnode.numerics import Adjoint
 from ocnode.numerics.refinement import settling_factor
 from ocnode.training.batches import Batch, seeded
 from ocnode.training.data import DataModule
@@ -44,6 +45,7 @@ class ControlTask(Task):
         *(f"test/{mode}_{x}" for mode in ("filtered", "unfiltered") for x in ("cost", *SAFETY)),
     )
     drawn = ("trajectories", "animation", "controls", "states")
+    grid_tolerances: ClassVar = {"cost": (0.0, 0.01)}
     model: Controller
 
     def __init__(
@@ -92,6 +94,15 @@ class ControlTask(Task):
                 "model.steps or control_weight, or lower start_std or the horizon."
             )
         model.training_refinement = factor
+
+    def prepare(self, data: DataModule) -> None:
+        periods, solver = held_periods(self.model.problem, self.solver), self.solver
+        is_special = solver.scheme.adaptive or isinstance(solver.gradient, Adjoint)
+        if periods and self.loss.guided and is_special:
+            notify(
+                f"The {periods} control periods are few enough to be simulated exactly, so "
+                "training takes neither adaptive steps nor the adjoint."
+            )
 
     def objective(self, batch: Batch) -> dict[str, Tensor]:
         self.solver = replace(self.solver, steps=self.least_steps * self.model.training_refinement)
@@ -143,6 +154,27 @@ class ControlTask(Task):
         times = run.times.expand(batch.count, -1)
         outputs = {"t": times, "states": run.states, "controls": run.controls, "cost": run.cost}
         return outputs | ({"clearance": run.clearance} if self.model.problem.space else {})
+
+    def kinks(self) -> dict[str, str]:
+        return self.loss.kinks(self.model.problem)
+
+    def lift_cut_offs(self) -> list[str]:
+        if not isinstance(self.loss, GuidedLoss) or self.loss.exact_gradient:
+            return []
+        self.loss = replace(self.loss, exact_gradient=True)
+        clipped = ["Training clips the agents' co-states."] * isinstance(self.model.problem, Agents)
+        return ["Training holds the path and its cost fixed in value_error.", *clipped]
+
+    def results(self, batch: Batch) -> dict[str, Tensor]:
+        # Under the filter, agents are simulated exactly. Without it, contact makes their cost jump.
+        name = "unfiltered_cost" if isinstance(self.model.problem, Agents) else "cost"
+        cost = self.model.simulate(batch.data[:CHECKED_STARTS], filtered=False).cost
+        return self.objective(batch) | {name: cost}
+
+    def refine(self, factor: int) -> None:
+        super().refine(factor)
+        self.least_steps *= factor
+        self.model.refinement *= factor
 
     def figures(self, data: DataModule) -> dict[str, Any]:
         from ocnode.control.figures import draw

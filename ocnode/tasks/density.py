@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from dataclasses import replace
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import Tensor
 from torchmetrics import MetricCollection
 
 from ocnode.errors import notify
 from ocnode.flows import Density, OTFlowLoss
-from ocnode.flows.evaluation import refine_grid
+from ocnode.flows.evaluation import TOLERANCE, refine_grid
 from ocnode.flows.metrics import NegativeLogLikelihood, evaluation_metrics
 from ocnode.flows.scaling import Method
-from ocnode.nn import Field
+from ocnode.nn import Field, Potential
 from ocnode.training.batches import Batch, seeded
 from ocnode.training.data import DataModule
 from ocnode.training.task import Stage, Task
@@ -41,6 +41,7 @@ class DensityTask(Task):
         *("test/nll", "test/gaussian_nll", "test/inverse_error", "test/mmd"),
     )
     drawn = ("density", "trajectories", "marginals", "pairs")
+    grid_tolerances: ClassVar = {"log_prob": (TOLERANCE, 0.0)}
     model: Density
 
     def __init__(
@@ -102,6 +103,19 @@ class DensityTask(Task):
 
     def predict(self, batch: Batch) -> dict[str, Tensor]:
         return {"log_prob": self.model.log_prob(batch.data)}
+
+    def kinks(self) -> dict[str, str]:
+        has_residual = isinstance(self.model.field, Potential)
+        return {"hjb": "the absolute value of the residual"} if has_residual else {}
+
+    def results(self, batch: Batch) -> dict[str, Tensor]:
+        return self.predict(batch) | self.objective(batch)
+
+    def refine(self, factor: int) -> None:
+        super().refine(factor)
+        self.least_steps *= factor
+        self.model.steps *= factor
+        self.model.scheme = self.model.scheme.refined(factor)
 
     def figures(self, data: DataModule) -> dict[str, "Figure"]:
         from ocnode.flows.figures import draw

@@ -38,6 +38,8 @@ class Task(LightningModule):
     mode: ClassVar[Literal["min", "max"]] = "min"
     logged: ClassVar[tuple[str, ...]]  # what it logs besides `monitor.SHARED_KEYS`
     drawn: ClassVar[tuple[str, ...]] = ()  # the names that `figures` may return
+    audited_samples: ClassVar[int] = 8  # so few that `blockwise_mean` differentiates every term
+    grid_tolerances: ClassVar[dict[str, tuple[float, float]]] = {}  # (atol, rtol) on `results`
 
     model: Any
     budget: Budget
@@ -99,6 +101,24 @@ class Task(LightningModule):
         """A failed solve of `objective(batch)`, in the user's names and units."""
         return str(error)
 
+    # What it may define for `ocnode check`
+
+    def kinks(self) -> dict[str, str]:
+        """The terms of the objective that are not smooth everywhere, each with the reason."""
+        return {}
+
+    def lift_cut_offs(self) -> list[str]:
+        """Switch off whatever alters the gradient on purpose, and describe it."""
+        return []
+
+    def results(self, batch: Batch) -> dict[str, Tensor]:
+        """Named values, of any shape, that should not depend on the solver's grid."""
+        return self.objective(batch)
+
+    def refine(self, factor: int) -> None:
+        """Make the steps behind `results` that many times shorter."""
+        self.solver = self.solver.refined(factor)
+
     # What it inherits
 
     def build(self, data: DataModule, weights: dict[str, Tensor] | None = None) -> None:
@@ -136,7 +156,10 @@ class Task(LightningModule):
         factor = self.schedule(self.budget.used)
         for group, peak in zip(self.trainer.optimizers[0].param_groups, self._peaks, strict=True):
             group["lr"] = peak * factor
-        # Seeding every step leaves no random state to save, and none for validation to disturb.
+        self.reseed(batch)
+
+    def reseed(self, batch: Batch) -> None:
+        """Seeding every step leaves no random state to save, and none for validation to disturb."""
         seed = self.data.seed
         self.generator.manual_seed(derive_seed(seed, "noise", batch.number))
         own_seed = derive_seed(seed, "rank", batch.number, self.global_rank)

@@ -1,11 +1,12 @@
 import pytest
 import torch
+from gradient_memory import THEORY, peak
 from torch import nn
 from torch.testing import assert_close
 
 from ocnode import integrate
 from ocnode.errors import OcnodeError
-from ocnode.numerics import Adjoint, Backprop, Midpoint, Recompute, compilation
+from ocnode.numerics import Adjoint, Backprop, Dopri5, Midpoint, Recompute, compilation
 from ocnode.numerics.blocks import blockwise_mean
 from ocnode.numerics.interpolation import hermite
 
@@ -84,22 +85,17 @@ def test_a_hutchinson_trace_works_with_recomputation_and_compilation_together():
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 2
 
 
-def test_recomputation_stores_only_the_states():
-    def stored(gradient):
-        sizes = {}
-
-        def note(tensor):
-            sizes[tensor.data_ptr()] = tensor.numel()
-            return tensor
-
-        z0 = torch.ones(1000, requires_grad=True)
-        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            states = integrate(lambda t, z: z.sin(), z0, [0, 1], steps=10, gradient=gradient)
-        assert states.requires_grad
-        return sum(sizes.values()) // 1000
-
-    assert stored(Recompute()) <= 12
-    assert stored(Backprop()) >= 40
+@pytest.mark.parametrize(
+    "method, scheme, states_per_step",
+    [
+        *((method, None, states) for method, states in THEORY.items()),
+        (Recompute, Dopri5(), 2),  # the state and its first stage
+        (Adjoint, Dopri5(), 0),
+    ],
+)
+def test_memory_grows_with_the_steps_as_theory_says(method, scheme, states_per_step):
+    few, many = (peak(method(), steps, 256, scheme) for steps in (3, 9))
+    assert (many - few) / 6 == pytest.approx(states_per_step, abs=0.3)
 
 
 @pytest.mark.parametrize("gradient", [Recompute(), Adjoint()])

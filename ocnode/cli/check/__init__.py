@@ -1,0 +1,59 @@
+"""`ocnode check`: audit a saved run's gradient and grid."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ocnode.cli.check.figure import draw
+from ocnode.cli.check.report import faults, report, verdict
+from ocnode.cli.evaluate import _restore
+from ocnode.cli.parser import Session, opened
+from ocnode.cli.summary import shown
+from ocnode.errors import OcnodeError, notify
+from ocnode.files import write_file
+from ocnode.numerics.taylor import SIZES
+from ocnode.training.audit import Audit, audit
+from ocnode.training.folder import RunFolder, environment
+from ocnode.training.identity import digest
+from ocnode.training.loggers import save_figures
+
+
+class CheckFailed(OcnodeError):
+    """The audit ran to its end, and found a fault."""
+
+    status = 3
+
+
+def main(arguments: list[str]) -> None:
+    with opened("check", arguments) as (session, notices):
+        source, task = _restore(session, "train"), session.model
+        task.trainer = session.trainer
+        # A saved `compile: true` is not worth the wait, unless it is asked for again.
+        found = audit(task, task.solver.compile and "model.compile" in session.request.keys)
+        text = f"{shown(source['checkpoint'])} on {found.samples} training samples\n{report(found)}"
+        print(text)
+        try:
+            print(f"Saved in {shown(_save(session, source, notices, found, text))}\n", flush=True)
+        except OcnodeError as error:  # such as a colleague's read-only run
+            notify(f"The report was not saved. {error}")
+        if faults(found):
+            raise CheckFailed(verdict(found))
+        print(verdict(found))
+
+
+def _save(
+    session: Session, source: dict[str, Any], notices: list[str], found: Audit, text: str
+) -> Path:
+    config = session.settings()
+    name = f"check-{digest([source, config['seed'], config['model'], config['data']])}"
+    folder = RunFolder(Path(source["checkpoint"]).parent / "evaluations" / name)
+    measured = json.loads(
+        json.dumps(asdict(found)), parse_constant=lambda _: None
+    )  # JSON has no NaN
+    outcome = {"passed": not faults(found), "verdict": verdict(found), "sizes": SIZES, **measured}
+    about = {"config": config, **environment(session.trainer), "notices": notices}
+    folder.write_result(outcome | source | about)
+    write_file(folder.path / "report.txt", f"{text}\n{verdict(found)}\n")
+    save_figures({"taylor": draw(found)}, folder.figures, [], source["step"])
+    return folder.path
