@@ -95,7 +95,8 @@ class Recordings(TableFile):
         parts = split_series(table, parts, self.fractions, self.split_by, self.split_seed, history)
         trained = runs_of(table, parts, TRAIN)
         complete = bool(trained) and is_complete(table.records(trained))
-        history = self.history or (1 if complete else history)
+        is_cut = ((np.diff(parts) != 0) & (np.diff(table.owners) == 0)).any()
+        history = self.history or (1 if complete else max(history, 2 if is_cut else 1))
         spans = {part: part_spans(table, parts, part, history) for part in SPLITS.values()}
         if not spans[TRAIN]:
             raise OcnodeError(f"{self.file} has no series to train on with {history + 1} rows.")

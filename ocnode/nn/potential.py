@@ -74,7 +74,9 @@ class Potential(Field):
             w=self.w,
             last=self.w[:, None] * layers[-1][0].T / len(layers),
             closing=K0.T,
-            quadratic=torch.column_stack([torch.cat([gram, b[None]]), torch.cat([b, 2 * self.c])]),
+            quadratic=torch.cat(
+                [torch.cat([gram, b[None]]), torch.cat([b, 2 * self.c])[:, None]], 1
+            ),
             traces=traces,
         )
         lanes = lane_count(self.w)

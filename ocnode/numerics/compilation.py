@@ -49,44 +49,32 @@ def compiled(function: Function, device: str) -> Function:
     return cast(Function, replay)
 
 
-class NotCompiled(Exception):
-    """A loop cannot be compiled as a whole, for the reason in the message."""
-
-
-@cache
-def compiled_loop(function: Function) -> Function:
-    """`function`, which holds a `scan` over small steps, as one C++ call. Raises `NotCompiled`."""
-    from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
-
-    whole = torch.compile(function, backend=_loop_backend, fullgraph=True)
-
-    def call(*args: Any) -> Any:
-        try:
-            return whole(*args)
-        except (TorchDynamoException, FailOnRecompileLimitHit) as error:
-            cause = getattr(error, "inner_exception", error)
-            raise NotCompiled(str(cause).strip().splitlines()[0].rstrip(".")) from error
-
-    return cast(Function, call)
-
-
-def compiles_loops(like: Tensor) -> bool:
-    """On a GPU the steps are replayed as CUDA graphs instead."""
+def compiles_natively(like: Tensor) -> bool:
+    """Whether `native` can be used. On a GPU, steps are replayed as CUDA graphs instead."""
     return like.is_cpu and not torch.is_autocast_enabled("cpu") and _has_compiler()
 
 
-def _loop_backend(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
-    from torch._inductor.compile_fx import compile_fx
+def native(function: Callable[..., Any], example: list[Tensor]) -> Callable[..., Any]:
+    """A pure `function` as one C++ call, with no checks, on a list of tensors like `example`."""
+    from torch._guards import TracingContext, tracing
+    from torch._inductor import config
+    from torch._inductor.compile_fx import compile_fx_inner
     from torch._inductor.decomposition import select_decomp_table
+    from torch._inductor.virtualized import V
+    from torch._subclasses import FakeTensorMode
+    from torch.fx.experimental.proxy_tensor import make_fx
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
     from ocnode.numerics.kernels import DECOMPOSITIONS
 
-    if any(isinstance(x, Tensor) and x.requires_grad for x in inputs):
-        raise NotCompiled("it uses a tensor that needs a gradient and is not among its arguments")
-    # Waking a second thread takes longer than such a step.
-    options = {**CPU_OPTIONS, "cpp_wrapper": True, "cpp.threads": 1}
+    mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True, allow_non_fake_inputs=True)
+    inputs = [mode.from_tensor(x.clone()) for x in example]
     table = {**select_decomp_table(), **DECOMPOSITIONS}
-    return compile_fx(graph, inputs, config_patches=options, decompositions=table)
+    with config.patch(CPU_OPTIONS), tracing(TracingContext(mode)), V.set_fake_mode(mode), mode:
+        graph = make_fx(torch.func.functionalize(function), table)(*inputs)
+        graph.graph.eliminate_dead_code()
+        graph.recompile()
+        return compile_fx_inner(graph, inputs, cpp_wrapper=True, is_inference=True).current_callable
 
 
 @cache

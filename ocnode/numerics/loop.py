@@ -1,12 +1,15 @@
-"""A whole loop of small steps as one native call, forwards and backwards.
+"""A loop of small steps, each one native call forwards and one backwards.
 
-A small step takes microseconds, and calling it from Python takes a hundred times as long. So the
-loop itself is compiled. The backward pass is a second loop, which recomputes each step from its
-stored state, and gives the gradient of backpropagation.
+A small step takes microseconds. The guards of `torch.compile` and the graph of autograd would take
+many times as long, so both are paid once for the whole loop. The backward pass recomputes each
+step from its stored state, and gives the gradient of backpropagation.
 """
 
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +17,7 @@ from torch.autograd.function import once_differentiable
 from torch.utils import _pytree as pytree
 
 from ocnode.errors import notify
-from ocnode.numerics.compilation import NotCompiled, compiled_loop
+from ocnode.numerics.compilation import native
 from ocnode.numerics.types import Args
 
 Drive = tuple[Tensor, ...]
@@ -23,120 +26,140 @@ Drive = tuple[Tensor, ...]
 Advance = Callable[[Tensor, Args, Drive], Tensor]
 """A pure step, (z, args, that step's entries of the drive) → the next z."""
 
-_refused: set[Hashable] = set()
+MAX_TRACES = 32  # of one step's code; beyond that, something in it changes with every call
+
+_traces: Counter[Hashable] = Counter()
+
+
+class _Unfit(Exception):
+    """A step cannot be compiled and recomputed on its own, for the reason in the message."""
 
 
 def march_natively(
-    advance: Advance, z: Tensor, args: Args, drive: Drive, key: Hashable, lanes: bool = False
+    advance: Advance, z: Tensor, args: Args, drive: Drive, key: Hashable
 ) -> Tensor | None:
-    """The state after each of k steps, (k, *), or None if they cannot be compiled as a whole.
+    """The state after each of k steps, (k, *), or None for a step that cannot be run in this way.
 
     Arguments:
         key: Names the step's code, so that one which was refused is not tried again.
-        lanes: Whether the last axis of z and of the drive is a batch whose size may change.
     """
-    if key in _refused or len(drive[0]) < 2 or any(part.requires_grad for part in drive):
+    from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
+
+    if _traces[key] > MAX_TRACES or not len(drive[0]) or any(x.requires_grad for x in drive):
         return None
-    if lanes and z.shape[-1] == 1:  # the compiler would take a size of 1 for a constant
-        z, *parts = (x.expand(*x.shape[:-1], 2) for x in (z, *drive))
-        states = march_natively(advance, z, args, tuple(parts), key, lanes)
-        return None if states is None else states[..., :1]
-    leaves, layout = pytree.tree_flatten(args)
-    free = tuple(
-        at for at, x in enumerate(leaves) if isinstance(x, Tensor) and x.is_floating_point()
-    )
-    step = _Step(advance, layout, [None if at in free else x for at, x in enumerate(leaves)], free)
-    randomness = torch.get_rng_state()
+    # Stand-ins, so that one trace serves with and without gradients.
+    originals: dict[int, Tensor] = {}
+
+    def stand_in(x: Tensor) -> Tensor:
+        originals[id(plain := x.detach().contiguous())] = x
+        return plain
+
+    drive = tuple(part.contiguous() for part in drive)
+    varying = stand_in(z), *(part[0] for part in drive)
+    fixed = pytree.tree_map_only(Tensor, stand_in, args)
     try:
-        states = _Marched.apply(step, drive, lanes, z, *(leaves[at] for at in free))
-        if not torch.equal(randomness, torch.get_rng_state()):
-            raise NotCompiled("it draws random numbers")
-    except NotCompiled as reason:
-        notify(f"The field is compiled step by step, which is slower than as a whole: {reason}.")
-        _refused.add(key)
+        with torch.no_grad(), torch._dynamo.config.patch(recompile_limit=8 * MAX_TRACES):
+            step, inputs = _tracer()(advance, varying[0], fixed, varying[1:])
+        if not step.places:
+            _traces[key] += 1
+            step.examine(inputs, varying)
+    except (_Unfit, TorchDynamoException, FailOnRecompileLimitHit) as error:
+        reason = str(getattr(error, "inner_exception", error)).strip().splitlines()[0].rstrip(".")
+        notify(f"The field is compiled in a way that is slower for small states: {reason}.")
+        _traces[key] = MAX_TRACES + 1
         return None
-    return states
+    tensors = (originals.get(id(inputs[at]), inputs[at]) for at in step.fixed)
+    return _Marched.apply(step, drive, z, *tensors)
 
 
-class _Step(NamedTuple):
-    """An `Advance` whose arguments are a flat list of the tensors that can be differentiated."""
+@cache
+def _tracer() -> Callable[..., tuple["_Step", Sequence[Tensor]]]:
+    """Runs no step, but returns its graph and every tensor that it reads, captured ones included."""
 
-    advance: Advance
-    layout: pytree.TreeSpec
-    leaves: list[Any]
-    free: tuple[int, ...]
+    def backend(graph: torch.fx.GraphModule, _: list[Tensor]) -> Callable[..., Any]:
+        if len(graph.graph.output_node().args[0]) != 1:  # type: ignore[arg-type]
+            raise _Unfit("it stores a tensor")
+        step = _Step(graph)
+        return lambda *inputs: ((step, inputs),)
 
-    def __call__(self, z: Tensor, tensors: list[Tensor], entries: Drive) -> Tensor:
-        leaves = list(self.leaves)
-        for at, tensor in zip(self.free, tensors, strict=True):
-            leaves[at] = tensor
-        return self.advance(z, pytree.tree_unflatten(leaves, self.layout), entries).contiguous()
+    def call(advance: Advance, z: Tensor, args: Args, entries: Drive) -> Any:
+        return advance(z, args, entries).contiguous()
 
-
-def _forward(step: _Step, z: Tensor, tensors: list[Tensor], drive: Drive) -> Tensor:
-    def body(z: Tensor, entries: Drive) -> tuple[Tensor, Tensor]:
-        after = step(z, tensors, entries)
-        return after, after.clone()
-
-    return torch._higher_order_ops.scan(body, z, drive)[1]
+    return torch.compile(call, backend=backend, fullgraph=True, dynamic=False)
 
 
-def _backward(
-    step: _Step, tensors: list[Tensor], wanted: tuple[int, ...], zero: Tensor, backwards: Drive
-) -> tuple[Tensor, list[Tensor]]:
-    """The discrete adjoint (3.3), from each step's state, cotangent and drive, last step first."""
+@dataclass
+class _Step:
+    """A traced step, as functions of z, the entries of the drive, and the fixed tensors."""
 
-    def body(carry: tuple[Tensor, list[Tensor]], entries: Drive) -> tuple[Any, Tensor]:
-        (costate, sums), (z, cotangent, *rest) = carry, entries
+    graph: torch.fx.GraphModule
+    places: list[int] = field(default_factory=list)  # of the graph's inputs among those
+    fixed: list[int] = field(default_factory=list)  # the graph's inputs that every step shares
+    kernels: dict[tuple[int, ...] | None, Callable[..., Any]] = field(default_factory=dict)
 
-        def varied(z: Tensor, values: list[Tensor]) -> Tensor:
-            filled = list(tensors)
-            for at, value in zip(wanted, values, strict=True):
-                filled[at] = value
-            return step(z, filled, tuple(rest))
+    def examine(self, inputs: Sequence[Tensor], varying: Sequence[Tensor]) -> None:
+        copies, randomness = [x.detach().clone() for x in inputs], torch.get_rng_state()
+        with torch.no_grad():
+            self.graph(*copies)
+        if any(copy._version for copy in copies):
+            raise _Unfit("it writes to a tensor")
+        if not torch.equal(randomness, torch.get_rng_state()):
+            raise _Unfit("it draws random numbers")
+        order = [id(x) for x in varying]
+        self.fixed = [at for at, x in enumerate(inputs) if id(x) not in order]
+        order += [id(inputs[at]) for at in self.fixed]
+        self.places = [order.index(id(x)) for x in inputs]
 
-        pull_back = torch.func.vjp(varied, z, [tensors[at] for at in wanted])[1]
-        costate, parts = pull_back(costate + cotangent)
-        sums = [total + part for total, part in zip(sums, parts, strict=True)]
-        return (costate.contiguous(), sums), z.new_zeros(())
+    def forward(self, *inputs: Tensor) -> tuple[Tensor]:
+        return tuple(self.graph(*(inputs[at] for at in self.places)))
 
-    sums = [torch.zeros_like(tensors[at]) for at in wanted]
-    return torch._higher_order_ops.scan(body, (zero, sums), backwards)[0]
+    def backward(self, wanted: tuple[int, ...], *tensors: Tensor) -> tuple[Tensor, ...]:
+        """One step of the discrete adjoint (3.3), for the `wanted` inputs, of which z is the first.
+
+        It takes the state's cotangent, the co-state, the gradients so far and the inputs of
+        `forward`, and returns the new co-state and gradients.
+        """
+        (cotangent, costate, *sums), inputs = tensors[: len(wanted) + 1], tensors[len(wanted) + 1 :]
+
+        def varied(*values: Tensor) -> Tensor:
+            changed = dict(zip(wanted, values, strict=True))
+            return self.forward(*(changed.get(at, x) for at, x in enumerate(inputs)))[0]
+
+        pull_back = torch.func.vjp(varied, *(inputs[at] for at in wanted))[1]
+        costate, *parts = pull_back(costate + cotangent)
+        totals = (total + part for total, part in zip(sums, parts, strict=True))
+        return tuple(x.contiguous() for x in (costate, *totals))
+
+    def kernel(self, wanted: tuple[int, ...] | None, example: list[Tensor]) -> Callable[..., Any]:
+        if wanted not in self.kernels:
+            function = self.forward if wanted is None else lambda *x: self.backward(wanted, *x)
+            self.kernels[wanted] = native(function, example)
+        return self.kernels[wanted]
 
 
 class _Marched(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, step: _Step, drive: Drive, lanes: bool, z: Tensor, *tensors: Tensor
-    ) -> Tensor:
-        ctx.step, ctx.drive, ctx.lanes = step, drive, lanes
-        start, entries = _of_any_size(z, drive, lanes)
-        states = compiled_loop(_forward)(step, start, _plain(tensors), entries)
-        ctx.save_for_backward(states, z, *tensors)
-        return states
+    def forward(ctx: Any, step: _Step, drive: Drive, z: Tensor, *tensors: Tensor) -> Tensor:
+        z, *fixed = (x.detach().contiguous() for x in (z, *tensors))
+        entries = list(zip(*(part.unbind() for part in drive), strict=True))
+        kernel, states = step.kernel(None, [z, *entries[0], *fixed]), [z]
+        for entry in entries:
+            states += kernel([states[-1], *entry, *fixed])
+        ctx.step, ctx.entries, ctx.states = step, entries, states
+        ctx.save_for_backward(*tensors)
+        return torch.stack(states[1:])
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, cotangents: Tensor) -> Any:
-        states, z, *tensors = ctx.saved_tensors
-        wanted = tuple(at for at, needed in enumerate(ctx.needs_input_grad[4:]) if needed)
-        starts = torch.cat([z[None], states[:-1]])
-        backwards = tuple(part.flip(0) for part in (starts, cotangents, *ctx.drive))
-        zero, backwards = _of_any_size(torch.zeros_like(z), backwards, ctx.lanes)
-        costate, sums = compiled_loop(_backward)(ctx.step, _plain(tensors), wanted, zero, backwards)
-        gradients = dict(zip(wanted, sums, strict=True))
-        return None, None, None, costate, *map(gradients.get, range(len(tensors)))
-
-
-def _plain(tensors: Any) -> list[Tensor]:
-    return [tensor.detach().contiguous() for tensor in tensors]
-
-
-def _of_any_size(z: Tensor, drive: Drive, lanes: bool) -> tuple[Tensor, Drive]:
-    """Views for which one compilation serves every number of steps and lanes."""
-    z, *parts = _plain((z, *drive))
-    for part in parts:
-        torch._dynamo.maybe_mark_dynamic(part, 0)
-    for tensor in (z, *parts) if lanes else ():
-        torch._dynamo.maybe_mark_dynamic(tensor, tensor.ndim - 1)
-    return z, tuple(parts)
+        fixed = [x.detach().contiguous() for x in ctx.saved_tensors]
+        needed = [at for at, flag in enumerate(ctx.needs_input_grad[3:]) if flag]
+        wanted = (0, *(1 + len(ctx.entries[0]) + at for at in needed))
+        carry = [torch.zeros_like(x) for x in (ctx.states[0], *(fixed[at] for at in needed))]
+        steps = list(zip(cotangents.contiguous(), ctx.states, ctx.entries, strict=False))
+        cotangent, z, entry = steps[0]
+        kernel = ctx.step.kernel(wanted, [cotangent, *carry, z, *entry, *fixed])
+        for cotangent, z, entry in reversed(steps):
+            carry = kernel([cotangent, *carry, z, *entry, *fixed])
+        gradients = dict(zip(needed, carry[1:], strict=True))
+        return None, None, carry[0], *map(gradients.get, range(len(fixed)))

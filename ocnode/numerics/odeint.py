@@ -89,7 +89,7 @@ def integrate(
         path = solver.march_natively(
             lambda t, z, args: dynamics(t, z, args[0]),
             z0,
-            inputs,
+            ({}, tuple(args)),
             (nodes[:-1], nodes[1:]),
             key=getattr(field, "__code__", type(field)),
         )

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_any_only
 
 from ocnode.errors import OcnodeError, SolveError
-from ocnode.numerics.compilation import Function, compiled, compiles_loops
+from ocnode.numerics.compilation import Function, compiled, compiles_natively
 from ocnode.numerics.gradients import Backprop, GradientMethod, Recompute, Stepping
 from ocnode.numerics.loop import Advance, Drive, march_natively
 from ocnode.numerics.schemes import RK4, Scheme
@@ -92,9 +92,14 @@ class Solver:
         from its start to its end, and then applies `jump(z, args, rest)`. The time of a `SolveError`
         counts from the beginning of the first step.
         """
-        path = self.march_natively(field, z, args, drive, field, jump, lanes=True)
-        if path is not None:
-            return path
+        if self._is_native(z):
+            # Whole vectors of lanes cost no more than parts of them, and need few compilations.
+            n = z.shape[-1]
+            lanes = torch.arange(8 if n <= 8 else -(-n // 32) * 32).clamp(max=n - 1)
+            start, *parts = (x if len(lanes) == n else x[..., lanes] for x in (z, *drive))
+            path = self.march_natively(field, start, args, tuple(parts), hash(field), jump)
+            if path is not None:
+                return path[..., :n]
         states = []
         steps = torch.stack(drive[:2], 1).unbind(), *(part.unbind() for part in drive[2:])
         for times, *rest in zip(*steps, strict=True):
@@ -116,22 +121,25 @@ class Solver:
         drive: Drive,
         key: Hashable,
         jump: Advance | None = None,
-        lanes: bool = False,
     ) -> Tensor | None:
         """`march` as one compiled call, or None where that is not possible. See `loop`."""
-        scheme, is_exact = self.scheme, type(self.gradient) in (Backprop, Recompute)
-        if not (self.compile and is_exact and not scheme.adaptive and compiles_loops(z)):
+        if not self._is_native(z):
             return None
+        scheme = self.scheme
 
         def advance(z: Tensor, args: Args, entries: Drive) -> Tensor:
             z = scheme.step(field, entries[0], entries[1], z, (args, entries[2:])).state
             return z if jump is None else jump(z, args, entries[2:])
 
-        path = march_natively(advance, z, args, drive, key, lanes)
+        path = march_natively(advance, z, args, drive, key)
         if path is not None:
             self.tally.solves += 1
             self.tally.calls += len(path) * scheme.stages * (1 + path.requires_grad)
         return path
+
+    def _is_native(self, z: Tensor) -> bool:
+        is_exact = type(self.gradient) in (Backprop, Recompute)
+        return self.compile and is_exact and not self.scheme.adaptive and compiles_natively(z)
 
 
 def _is_differentiated(args: Args) -> bool:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ocnode.errors import SolveError
 
-LANES = 64  # windows that are simulated together in evaluation
+LANES = 32  # windows that are simulated together in evaluation
 
 
 class SeriesError(SolveError):

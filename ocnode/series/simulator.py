@@ -41,6 +41,7 @@ class Simulator(nn.Module):
         columns, inputs, covariates: The names of the observed states, of u and of c.
         hidden: How many hidden states there are, besides those that the equations name.
         history: How many first observed rows of a series set its state.
+        complete: Whether one row determines the rates, so that hidden states need no history.
         field, linear, constants, correct: As in `Law`.
         equations: A formula for each of some states' rates, or an `Equations`.
         start: Formulas for the states at the beginning of a series.
@@ -52,6 +53,7 @@ class Simulator(nn.Module):
 
     Attributes:
         refinement: The factor on `steps`, or on the scheme's accuracy, that validation settled on.
+        restarts: Whether the state can be inferred in the middle of a series.
     """
 
     def __init__(
@@ -61,6 +63,7 @@ class Simulator(nn.Module):
         covariates: Sequence[str] = (),
         hidden: int = 0,
         history: int = 1,
+        complete: bool = False,
         field: Callable[[int], Field] | None = MLP,
         linear: bool = True,
         equations: Equations | Mapping[str, str | float] | None = None,
@@ -81,6 +84,7 @@ class Simulator(nn.Module):
         equations = _as_equations(equations, start or {}, columns, known, constants)
         self.hidden = [*(equations.hidden if equations else ())]
         self.hidden += [f"hidden {number + 1}" for number in range(hidden)]
+        self.restarts = complete or history > 1 or not self.hidden
         states = [*columns, *self.hidden]
         self.scales = Scales(len(columns), len(self.hidden), len(inputs), len(covariates), log)
         self.law = Law(states, known, self.scales, field, linear, equations, constants, correct)
@@ -103,11 +107,6 @@ class Simulator(nn.Module):
         """Whether the equations give every state at the beginning of a series."""
         return len(self.law.started) == len(self.law.states)
 
-    @property
-    def restarts(self) -> bool:
-        """Whether the state can be inferred in the middle of a series."""
-        return not self.hidden or self.history > 1
-
     def solver(self, factor: int | None = None) -> Solver:
         """For evaluation: refined by `factor`, which is `refinement` by default."""
         solver = Solver(self.scheme, self.steps, compile=self.compiles)
@@ -118,12 +117,14 @@ class Simulator(nn.Module):
         for _, windows in records.whole(torch.arange(len(records))):
             self.check_positive(windows)
         self.scales.fit(records, standardise)
-        if self.law.started and standardise:  # a hidden state is as large as its start
+        if self.law.equations and standardise:
+            # A named state is taken to be as large as its start, or else as the observed ones.
             first = records.offsets[:-1]
             known = torch.cat([records.inputs[first], records.context], 1)
             size = self.law.start(records.times[first], known.T).square().mean(1).sqrt()
-            hidden = slice(len(self.columns), None)
-            self.scales.states.spread[hidden] = torch.where(size > 0, size, 1)[hidden]
+            size = torch.where(size > 0, size, records.states.square().nanmean(0).sqrt().median())
+            named = slice(len(self.columns), len(self.columns) + len(self.law.equations.hidden))
+            self.scales.states.spread[named] = torch.where(size > 0, size, 1)[named]
 
     def check_positive(self, windows: Windows) -> None:
         if self.scales.log and (faults := (windows.states <= 0).nonzero()).numel():

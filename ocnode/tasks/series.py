@@ -97,6 +97,7 @@ class SeriesTask(Task):
             **{key: description[key] for key in ("inputs", "covariates", "history", "time_unit")},
             "interpolation": "hold" if description["hold"] else "linear",
             "hidden": hidden,
+            "complete": description["complete"],
             "field": given["field"] and {**given["field"], "partial": True},
             **{key: given[key] for key in passed},
         }
@@ -104,6 +105,11 @@ class SeriesTask(Task):
 
     def initialise(self, data: DataModule) -> None:
         model, train = self.model, data.splits["train"]
+        if not model.restarts and not all(records.fresh.all() for records in data.splits.values()):
+            raise OcnodeError(
+                "Hidden states cannot be inferred from one row in the middle of a series. Raise "
+                "data.history, or hold out whole series."
+            )
         model.fit_scales(train, self.standardises)
         model.baselines.fit(train, data.splits["val"], model.scales.interval.item(), model.history)
         if self.fits_starts:
