@@ -4,11 +4,12 @@ A checkpoint is Lightning's, with one more entry, "ocnode". docs/training.md des
 """
 
 import pickle
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from importlib import import_module
+from inspect import signature
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 import torch
 from torch import Tensor, nn
@@ -84,7 +85,8 @@ def build(recipe: Any, allow: Allowed = ()) -> Any:
     """Construct what a recipe describes.
 
     A recipe is plain data in which `{"class_path": ..., "init_args": ...}` stands for an
-    instance, or, with `"partial": True`, for a class that awaits its first arguments.
+    instance, or, with `"partial": True`, for a class that awaits its first arguments. So does
+    an argument that is annotated as a Callable.
     """
     allow = [allow] if isinstance(allow, str) else list(allow)
     if isinstance(recipe, list | tuple):
@@ -94,7 +96,11 @@ def build(recipe: Any, allow: Allowed = ()) -> Any:
     if "class_path" not in recipe:
         return {key: build(value, allow) for key, value in recipe.items()}
     arguments = {**recipe.get("init_args", {}), **recipe.get("dict_kwargs", {})}
-    construct = partial(_import_class(recipe["class_path"], allow), **build(arguments, allow))
+    kind = _import_class(recipe["class_path"], allow)
+    for name, parameter in signature(kind).parameters.items():
+        if get_origin(parameter.annotation) is Callable and isinstance(arguments.get(name), dict):
+            arguments[name] = {**arguments[name], "partial": True}
+    construct = partial(kind, **build(arguments, allow))
     return construct if recipe.get("partial") else construct()
 
 

@@ -11,6 +11,7 @@ from threading import Thread
 import numpy as np
 import pytest
 import torch
+from pictures import WRITERS
 from runs import SCENE, Outcome
 
 
@@ -33,10 +34,22 @@ def shared():
     return find
 
 
+@pytest.fixture(scope="session")
+def miniatures(tmp_path_factory):
+    """A folder with each of `pictures.WRITERS`, which no test may change."""
+    folder = tmp_path_factory.mktemp("miniatures")
+    for name, write in WRITERS.items():
+        write(folder / name)
+    return folder
+
+
 @pytest.fixture
-def workplace(tmp_path, monkeypatch):
-    """A working directory with a user's module, mine.py, table.csv of 110 rows and scene.yaml."""
+def workplace(tmp_path, monkeypatch, miniatures):
+    """A working directory with a user's module, mine.py, table.csv of 110 rows, scene.yaml, and
+    the miniatures under small/."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OCNODE_CACHE", str(miniatures.with_name("cache")))
+    Path("small").symlink_to(miniatures)
     for name in [name for name in os.environ if name.startswith("WANDB_")]:
         monkeypatch.delenv(name)
     shutil.copy(Path(__file__).with_name("support") / "mine.py", tmp_path)
@@ -56,6 +69,7 @@ def ocnode(workplace, capsys, monkeypatch):
     from jsonargparse._common import parsing_settings
 
     from ocnode.cli import main
+    from ocnode.tasks.classification import ClassificationTask
     from ocnode.tasks.density import DensityTask
 
     def run(*arguments, status=0, in_full=False):
@@ -66,6 +80,7 @@ def ocnode(workplace, capsys, monkeypatch):
             if not in_full:
                 patch.setattr(DensityTask, "figures", lambda *_: {})
                 patch.setattr("ocnode.tasks.control.ControlTask.figures", lambda *_: {})
+                patch.setattr(ClassificationTask, "figures", lambda *_: {})
                 patch.setattr("ocnode.flows.metrics.MMD_ROWS", 200)
             try:
                 code = main(list(map(str, arguments)))

@@ -13,6 +13,7 @@ from ocnode.memory import keep_freed_memory
 # name: (function that takes the remaining arguments, usage, purpose)
 COMMANDS = {
     "presets": ("presets.main", "", "list the presets"),
+    "prepare": ("prepare.main", "--preset NAME data.path=DIR", "check the data, and cache CT"),
     "fit": ("fit.main", "--preset NAME|FILE.yaml | --run DIR", "train, resume or extend a run"),
     "validate": ("evaluate.validate", "--run DIR [data.path=NEW]", "score the validation data"),
     "test": ("evaluate.test", "--run DIR [data.path=NEW]", "evaluate in full, and draw figures"),
@@ -21,6 +22,7 @@ COMMANDS = {
     "sample": ("sample.main", "--run DIR -n 1000 --out FILE", "draw from a fitted density"),
     "export": ("export.main", "--run DIR --out FILE.onnx", "write a controller as ONNX"),
     "sweep": ("sweep.main", "--preset NAME key=a,b,c", "fit each combination, and rank them"),
+    "crossvalidate": ("crossvalidate.main", "--preset NAME", "fit each fold, and pool them"),
     "dashboard": ("dashboard.main", "--preset NAME", "create a W&B workspace"),
 }
 
@@ -44,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     name, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help"):
-        lines = (f"  {n:9} {use:38} {purpose}" for n, (_, use, purpose) in COMMANDS.items())
+        lines = (f"  {n:13} {use:38} {purpose}" for n, (_, use, purpose) in COMMANDS.items())
         print(HELP.format(commands="\n".join(lines)))
         return 0
     if name == "--version":

@@ -35,7 +35,7 @@ def predict(arguments: list[str]) -> None:
         trainer, out = session.trainer, session.request.out
         if out is None:
             raise OcnodeError("Name the file to write with --out FILE.csv.")
-        check_output(out, _locate(session), session.config.get("data.init_args.path"))
+        check_output(out, _locate(session), session.settings())
         _restore(session, "predict")
         ranks: list[Any] = [trainer.predict(session.model, datamodule=session.datamodule)]
         if trainer.world_size > 1:
@@ -44,8 +44,8 @@ def predict(arguments: list[str]) -> None:
         if trainer.is_global_zero:
             shares = [share for batch in zip(*ranks, strict=True) for share in batch if share]
             outputs = {name: torch.cat([share[name] for share in shares]) for name in shares[0]}
-            session.datamodule.write_predictions(outputs, Path(out))
-            print(f"Wrote {', '.join(outputs)} to {out}.")
+            remark = session.datamodule.write_predictions(outputs, Path(out))
+            print(f"Wrote {', '.join(outputs)} to {out}." + (f"\n{remark}" if remark else ""))
 
 
 def _locate(session: Session) -> Path:
@@ -62,13 +62,15 @@ def _restore(session: Session, split: str) -> dict[str, Any]:
     """Load the data and the model, and return what the results will have come from."""
     data, path = session.datamodule, _locate(session)
     saved = checkpoint.read(path)
-    record, fingerprint = saved["ocnode"], data.fingerprint()
+    record = saved["ocnode"]
+    fingerprint = None if split == "predict" else data.fingerprint()  # which may need labels
     is_new = fingerprint != record["data"]["fingerprint"]
-    if split == "predict" or is_new:
+    if is_new:
         if split != "predict":
             _check_really_new(session, record["config"])
         data.description = record["data"]["description"]
         data.load_new(split)
+        data.check_unseen(RunFolder(path.parent).records)
     else:
         _check_same_split(session, record["config"])
         data.load()
@@ -121,5 +123,6 @@ def _report(session: Session, source: dict[str, Any], notices: list[str]) -> Non
     except OcnodeError as error:  # such as a colleague's read-only run
         return notify(f"The scores were not saved. {error}")
     if command == "test":
+        folder.write_records(session.datamodule.records)
         save_figures(task.figures(session.datamodule), folder.figures, [], source["step"])
     print(f"Saved in {shown(folder.path)}")

@@ -142,6 +142,8 @@ class Fit:
         saved = checkpoint.read(source)
         if changed := differences(saved["ocnode"]["data"]["description"], self.data.description):
             raise OcnodeError(f"{shown(source)} was trained on other data: {changed}.")
+        if not self.start:
+            self.data.check_unseen(RunFolder(checkpoint.locate(source).parent).records)
         self.task.build(self.data, checkpoint.weights(saved))
 
     def _train(self) -> None:
@@ -174,6 +176,7 @@ class Fit:
         }
         self.folder.write_result(self.result)
         write_file(self.folder.config, yaml.safe_dump(self.config, sort_keys=False))
+        self.folder.write_records(self.data.records)
         self.stack.push(self._end_records)
         if self.config["trainer"]["logger"] is not False:
             wandb = self.session.config_init.wandb
@@ -203,6 +206,7 @@ class Fit:
         best = checkpoint.read(folder.best)
         log(trainer, self.task.scores, step)
         save_figures(self.task.figures(self.data), folder.figures, trainer.loggers, step)
+        folder.write_records(self.data.records)
         self.result |= {
             "status": "finished",
             "metrics": best["ocnode"]["metrics"] | self.task.scores,

@@ -37,6 +37,8 @@ TRUSTED = ("ocnode", "lightning.pytorch", "torch.optim", "pytorch_optimizer")
 # Keys with which a trainer can be built on a machine that lacks the devices of the run.
 ANY_MACHINE = ("trainer.accelerator=cpu", "trainer.devices=1", "trainer.num_nodes=1")
 
+PLACES = ("path", "labels", "cache")  # the keys of `data` that name files or folders
+
 DESCRIPTION = """\
 Begin with --preset NAME, --preset FILE.yaml, --run DIR or --config FILE, and change keys with
 key=value or --key=value. --print_config lists every key of a preset with its value.
@@ -100,7 +102,7 @@ class Session(LightningCLI):
         if not 0 <= self.config.seed < 2**32:
             raise OcnodeError(f"seed must be from 0 to {2**32 - 1}, not {self.config.seed}.")
         # A run may be resumed from any working directory.
-        for key in ("run_dir", "init_from", "data.init_args.path"):
+        for key in ("run_dir", "init_from", *(f"data.init_args.{name}" for name in PLACES)):
             if isinstance(value := self.config.get(key), str):
                 self.config[key] = str(Path(value).expanduser().resolve())
 

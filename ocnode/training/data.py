@@ -27,12 +27,14 @@ class DataModule(LightningDataModule):
     description: dict[str, Any]  # plain data that shapes the model, saved with it
     seed = 0  # the run's
     steps_per_draw = 1  # how many steps in a row `fetch` is given one seed
+    jobs = 1  # processes that `load` may use
 
     def __init__(self, batch_size: int = 512, num_workers: int = 0) -> None:
         super().__init__()
         if batch_size < 1 or num_workers < 0:
             raise OcnodeError("data.batch_size must be at least 1, data.num_workers at least 0.")
         self.batch_size, self.num_workers = batch_size, num_workers
+        self.records: dict[str, Any] = {}  # tables by name, for the run's folder and never for W&B
 
     # What a source defines
 
@@ -56,9 +58,12 @@ class DataModule(LightningDataModule):
         """
         return self.splits[split][indices[share]]
 
-    def write_predictions(self, outputs: dict[str, Tensor], path: Path) -> None:
-        """Write outputs that have one row for each sample of the "predict" split."""
+    def write_predictions(self, outputs: dict[str, Tensor], path: Path) -> str | None:
+        """Write the outputs for the "predict" split, and return anything to tell the user."""
         raise NotImplementedError
+
+    def check_unseen(self, records: Path) -> None:
+        """Say if the run with these `records`, whose weights are in use, saw held-out samples."""
 
     # What it inherits
 

@@ -18,6 +18,7 @@ from ocnode import __version__
 from ocnode.checkpoint import FORMAT, check_format
 from ocnode.errors import OcnodeError
 from ocnode.files import write_file
+from ocnode.tables import write_table
 
 
 class RunFolder:
@@ -27,6 +28,7 @@ class RunFolder:
         self.result = self.path / "result.json"
         self.metrics = self.path / "metrics.csv"
         self.figures = self.path / "figures"
+        self.records = self.path / "records"
         self.best = self.path / "best.ckpt"
         self.last = self.path / "last.ckpt"
 
@@ -51,7 +53,7 @@ class RunFolder:
     def check_ours(self) -> None:
         """Refuse a folder in which a run would replace files that no run wrote."""
         if not self.read_result() and self.latest is None:
-            for path in (self.config, self.result, self.metrics, self.figures):
+            for path in (self.config, self.result, self.metrics, self.figures, self.records):
                 if path.exists():
                     raise OcnodeError(f"{path} is not from an ocnode run. Choose another run_dir.")
 
@@ -80,6 +82,10 @@ class RunFolder:
         metrics = {k: v if isfinite(v) else None for k, v in result.get("metrics", {}).items()}
         content = {"format": FORMAT, **result, "metrics": metrics}
         write_file(self.result, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+    def write_records(self, tables: Mapping[str, Any]) -> None:
+        for name, table in tables.items():
+            write_table(table, self.records / f"{name}.csv")
 
 
 def environment(trainer: Trainer) -> dict[str, Any]:

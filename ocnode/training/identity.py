@@ -5,8 +5,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+_PLACES = ("data.path", "data.labels")  # the data's fingerprint stands for these
 # Changing these alters where or how fast a run trains, but not what it learns.
-_FREE = ("model.compile", "model.gradient", "data.path", "data.num_workers")
+_FREE = ("model.compile", "model.gradient", "data.num_workers", "data.cache", *_PLACES)
 _FIXED_IN_TRAINER = (
     "accumulate_grad_batches",
     "gradient_clip_algorithm",
@@ -40,9 +41,9 @@ def differences(saved: Mapping[str, Any], new: Mapping[str, Any]) -> str:
     return "; ".join(f"{key} is {saved[key]} there and {now[key]} here" for key in keys)
 
 
-def digest(settings: object) -> str:
+def digest(settings: object, length: int = 8) -> str:
     """A short name for plain data, with which to tell folders apart."""
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:length]
 
 
 def _dotted(node: Any, prefix: str = "") -> dict[str, Any]:

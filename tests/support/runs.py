@@ -20,6 +20,12 @@ TINY = (
 TABLE = ("--preset", "density", "data.path=table.csv", "data.batch_size=32")
 CONTROL = (*SMALL[:2], *SMALL[3:], "model.steps=6", "model.evaluation_steps=20")
 CONTROL += ("data.batch_size=8", "data.validation_starts=5", "data.test_starts=11")
+CLASSIFIER = ("model.widths=[4]", "model.steps=2", "data.size=8", "wandb.mode=disabled")
+COARSE = ("data.size=8", "data.spacing=16")  # for the miniatures of CT
+IMAGES = ("--preset", "images", "data.path=small/pictures", *CLASSIFIER, "data.batch_size=8")
+CT = (*CLASSIFIER, *COARSE[1:], "model.resamples=5", "data.augment.shift=1")
+NODULES = ("--preset", "nodules", "data.path=small/crops", *CT, "data.batch_size=8")
+SCANS = ("--preset", "nlst", "data.path=small/scans", *CT, "data.batch_size=3")
 SCENE = """\
 starts: [[0, 0], [4, 0]]
 targets: [[4, 0], [0, 0]]

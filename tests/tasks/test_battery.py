@@ -7,7 +7,17 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from runs import CONTROL, SMALL, TABLE, assert_same_training, callbacks, result, saved, wandb_runs
+from runs import (
+    CONTROL,
+    SCANS,
+    SMALL,
+    TABLE,
+    assert_same_training,
+    callbacks,
+    result,
+    saved,
+    wandb_runs,
+)
 
 from ocnode import load
 from ocnode.checkpoint import weights
@@ -20,12 +30,19 @@ CASES = {
     "density": (*TABLE, *SMALL),
     "moons": ("--preset", "moons", *SMALL, "data.batch_size=32", "data.rows=50"),
     "agents": ("--preset", "agents", "data.path=scene.yaml", *CONTROL, "model.gap_starts=0"),
+    "nlst": SCANS,
 }
 # What a preset needs to be given.
 INPUTS = {
     "agents": "data.path=scene.yaml",
     "control": "data.problem=mine.Slider",
     "density": "data.path=table.csv",
+    "images": "data.path=small/pictures",
+    **dict.fromkeys(("mnist", "fashion_mnist"), "data.path=small/idx"),
+    **dict.fromkeys(("cifar10", "thesis/cifar10"), "data.path=small/cifar model.widths=[4,4]"),
+    "nodules": "data.path=small/crops data.size=16 data.spacing=8",
+    "nlst": "data.path=small/scans data.size=16 data.spacing=16",
+    "thesis/nlst": "data.path=small/scans data.size=8 data.spacing=16 model.widths=[4,4]",
 }
 
 

@@ -1,0 +1,1 @@
+"""Chest CT: reading it, preparing it for a model, and its labels."""

@@ -1,0 +1,68 @@
+"""From logits to probabilities that can be taken at face value, and to a decision."""
+
+from math import ceil
+
+import torch
+from torch import Tensor, nn
+
+RIDGE = 1e-3  # keeps the slope finite where the logits say nothing
+
+
+class Calibration(nn.Module):
+    """p = softmax(a · logits + b), which for two classes is Platt's scaling.
+
+    The slope a > 0 undoes the focal loss's timidity and keeps the ranking. The offsets b undo
+    the class weights, and so restore the prevalence of the validation data.
+    """
+
+    slope: Tensor
+    offsets: Tensor
+    threshold: Tensor
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.register_buffer("slope", torch.ones(()))
+        self.register_buffer("offsets", torch.zeros(classes))
+        self.register_buffer("threshold", torch.tensor(0.5))
+
+    def forward(self, logits: Tensor) -> Tensor:
+        return self.log_probabilities(logits).exp()
+
+    def log_probabilities(self, logits: Tensor) -> Tensor:
+        return (self.slope.to(logits) * logits + self.offsets.to(logits)).log_softmax(1)
+
+    @torch.enable_grad()
+    def fit(self, logits: Tensor, labels: Tensor) -> None:
+        """Maximise the likelihood of held-out `labels`, (n), given their logits, (n, classes)."""
+        logits, classes = logits.detach().cpu().double(), len(self.offsets)
+        # Platt's targets, (m + 1)/(m + 2) in a class of m, stop a few separable samples from
+        # claiming certainty.
+        doubt = 1 / (labels.bincount(minlength=classes).double()[labels, None] + 2)
+        is_label = nn.functional.one_hot(labels, classes).bool()
+        targets = torch.where(is_label, 1 - doubt, doubt / (classes - 1))
+        centre = logits.mean(0)
+        spread = (logits - centre).std(1).mean().clamp(min=1e-3)
+        standard = (logits - centre) / spread
+
+        fitted = torch.zeros(1 + classes, dtype=torch.float64, requires_grad=True)
+        optimizer = torch.optim.LBFGS([fitted], max_iter=100, line_search_fn="strong_wolfe")
+
+        def loss() -> Tensor:
+            optimizer.zero_grad()
+            value = nn.functional.cross_entropy(fitted[0].exp() * standard + fitted[1:], targets)
+            value = value + RIDGE * fitted[0] ** 2 / len(labels)
+            value.backward()
+            return value
+
+        optimizer.step(loss)
+        slope = fitted.detach()[0].exp() / spread
+        self.slope.copy_(slope)
+        self.offsets.copy_(fitted.detach()[1:] - slope * centre)
+
+    def fix_threshold(self, probabilities: Tensor, labels: Tensor, sensitivity: float) -> None:
+        """Flag the fewest samples, (n), among which are that share of the positive ones."""
+        positives = probabilities[labels == 1].sort(descending=True).values
+        weakest = positives[max(ceil(round(sensitivity * len(positives), 9)), 1) - 1]
+        # Halfway to the next sample, rounding can't change a decision.
+        below = probabilities.where(probabilities < weakest * (1 - 1e-5), 0).max()
+        self.threshold.copy_((weakest + below) / 2)
