@@ -114,7 +114,7 @@ def write_crops(folder, patients=12, seed=0):
     rng, rows = np.random.default_rng(seed), []
     for number in range(2 * patients):
         label, (x, y) = int(number % 4 == 0), rng.integers([13, 9])
-        nodule = rng.integers(2, 7, 3) + [x, y, 0] if label else None
+        nodule = np.add(rng.integers(2, 7, 3), [x, y, 0]) if label else None
         voxels = chest(nodule=nodule, seed=rng)[x : x + 8, y : y + 8]
         write_nifti(Path(folder, "image", f"{number:02}.nii"), voxels, (16, 16, 16))
         rows.append((f"{number:02}.nii", f"Patient{seed}-{number // 2:02}", label))
