@@ -57,9 +57,18 @@ def install(tmp_path_factory):
     return by
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_an_install_fits_and_samples_a_real_table(install, process, shared, route):
-    table, program = shared("data/tabular/CASP.csv"), [install(route) / "ocnode"]
+def test_git_installs_what_the_wheel_does(install, process):
+    def contents(route):
+        (package,) = install(route).parent.glob("lib/*/site-packages/ocnode")
+        files = (path for path in package.rglob("*.*") if path.suffix != ".pyc")
+        return {path.relative_to(package): path.read_bytes() for path in files}
+
+    assert contents("git") == contents("wheel")
+    assert "density" in process("presets", program=[install("git") / "ocnode"]).out
+
+
+def test_an_install_fits_and_samples_a_real_table(install, process, shared):
+    table, program = shared("data/tabular/CASP.csv"), [install("wheel") / "ocnode"]
     keys = (f"data.path={table}", "run_dir=runs/casp", "trainer.max_steps=2", *SMALL)
     process("fit", "--preset", "density", *keys, program=program)
     process("sample", "--run", "runs/casp", "-n", 1000, "--out", "samples.csv", program=program)

@@ -16,11 +16,25 @@ KEYS = (*TABLE, *(key for key in TINY if not key.startswith(RATE)), "trainer.max
 SWEEP = ("sweep", *KEYS, "run_dir=sweep")
 
 
-def test_a_grid_with_two_processes_in_each_job_trains_each_with_its_own_values(ocnode):
+def test_with_two_processes_in_each_job_every_rank_has_its_own_jobs_value(ocnode):
+    watch = callbacks(Watch={"name": "seen", "in_run": True})
+    keys = (f"{RATE}=0.01,0.02", "model.schedule.warmup=0", "trainer=ddp_cpu", "wandb.mode=offline")
+    ocnode(*SWEEP, *keys, "--jobs=2", watch)
+    for rate in (0.01, 0.02):
+        folder = Path(f"sweep/{RATE}={rate},seed=0")
+        (run,) = wandb_runs(folder)
+        first, second = (torch.load(folder / f"seen-{rank}.pt") for rank in (0, 1))
+        assert first["rates"][0] == second["rates"][0] == rate
+        logged = {key: value for row in run["history"] for key, value in row.items()}
+        assert logged["train/learning_rate"] == first["rates"][-1]
+        assert len(first["rows"]) + len(second["rows"]) == 32
+        torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
+
+
+def test_each_job_of_a_grid_has_its_own_values_and_wandb_run(ocnode, jobs_in_process):
     grid = (f"{RATE}=0.01,0.02", "data.batch_size=16,32", "model.schedule.warmup=0")
     keys = [key for key in SWEEP if not key.startswith("data.batch_size")]
-    watch = callbacks(Watch={"name": "seen", "in_run": True})
-    ocnode(*keys, *grid, "trainer=ddp_cpu", "wandb.mode=offline", "--jobs=2", watch)
+    ocnode(*keys, *grid, "wandb.mode=offline", callbacks(Watch={"name": "seen", "in_run": True}))
 
     found, ids = set(), set()
     for folder in Path("sweep").glob("data.*"):
@@ -30,11 +44,8 @@ def test_a_grid_with_two_processes_in_each_job_trains_each_with_its_own_values(o
         assert run["group"] == "sweep"
         logged = {key: value for row in run["history"] for key, value in row.items()}
         assert logged["val/nll"] == pytest.approx(result(folder)["metrics"]["val/nll"])
-        first, second = (torch.load(folder / f"seen-{rank}.pt") for rank in (0, 1))
-        assert first["rates"][0] == second["rates"][0] == rate
-        assert logged["train/learning_rate"] == first["rates"][-1]
-        assert len(first["rows"]) + len(second["rows"]) == size
-        torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
+        seen = torch.load(folder / "seen-0.pt")
+        assert (seen["rates"][0], len(seen["rows"])) == (rate, size)
         found.add((rate, size))
         ids.add(run["id"])
     assert found == {(0.01, 16), (0.01, 32), (0.02, 16), (0.02, 32)}

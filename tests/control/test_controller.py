@@ -92,7 +92,7 @@ def test_the_value_is_within_a_percent_of_riccati():
         return (P @ B @ B.T @ P - A.T @ P - P @ A - np.eye(2)).ravel()
 
     exact = solve_ivp(riccati, (1, 0), np.eye(2).ravel(), dense_output=True, rtol=1e-10).sol
-    model = train(planned(Cart()), GuidedLoss(value_weight=1), Solver(steps=5), 400)
+    model = train(planned(Cart()), GuidedLoss(value_weight=1), Solver(steps=5), 70)
     run = model.simulate(model.problem.sample(500))
     for t, z in zip(run.times[::25], run.states.unbind(1)[::25], strict=True):
         expected = (z @ torch.tensor(exact(t)).view(2, 2).float() * z).sum(1) / 2

@@ -5,12 +5,15 @@ import numpy as np
 import pytest
 import torch
 from published import published_flow
+from torch._inductor import config as inductor
 from torch.testing import assert_close
 
 from ocnode.errors import OcnodeError
 from ocnode.flows import Density, OTFlowLoss
+from ocnode.flows.scaling import standard_normal_log_prob
 from ocnode.nn import Potential
-from ocnode.numerics import Backprop, Midpoint, Recompute, Solver
+from ocnode.numerics import Backprop, Euler, Recompute, Solver
+from ocnode.numerics.interpolation import hermite
 
 
 def small_flow(dtype=torch.float64):
@@ -54,7 +57,24 @@ def test_every_flow_value_matches_the_published_models(shared, name, grid):
 def test_the_published_miniboone_model_scores_its_figure(shared):
     model = published_flow(np.load(shared("golden/miniboone_weights.npz")), torch.float32)
     model.requires_grad_(False).steps = 18
-    nll = -model.log_prob(np.load(shared("data/miniboone/test.npy"))).mean()
+    rows = torch.tensor(np.load(shared("data/miniboone/test.npy")))
+
+    # Twelve Gauss nodes along the path take a sixth of the traces that `log_prob` does.
+    field, solver, z = model.field, Solver(steps=model.steps), model.scaled(rows)
+    weights = field.weights()
+    states, _, rates, _ = solver.solve(field.velocity, z, weights, solver.grid(z), range(18))
+    rates.append(field(1.0, states[-1]))
+    nodes, widths = torch.tensor(np.array(np.polynomial.legendre.leggauss(12))).float()
+    times = (nodes + 1) / 2
+    points, _ = hermite(torch.stack(states), torch.stack(rates), times[:, None].expand(-1, len(z)))
+    log_prob = standard_normal_log_prob(states[-1])
+    for t, width, path in zip(times, widths, points, strict=True):
+        traces = [field.with_costs(t, x, weights)[1]["divergence"] for x in path.split(192)]
+        log_prob += width / 2 * torch.cat(traces)
+
+    difference = model.log_prob(rows[:64]) - log_prob[:64]
+    assert difference.abs().max() < 0.005 and difference.mean().abs() < 2e-4
+    nll = -log_prob.mean()
     assert nll.item() == pytest.approx(10.523, abs=5e-4)
 
 
@@ -98,11 +118,12 @@ def test_the_compiled_objective_equals_the_eager_one_from_two_whole_graphs(monke
     monkeypatch.setattr("ocnode.nn.potential.lane_count", lambda _: 2)
     model, loss, rows = small_flow(torch.float32), OTFlowLoss(), torch.randn(10, 3).double()
     noise = loss.noise(10, 3)
-    expected = value_and_gradient(model, loss, Solver(Midpoint(), 3), rows, noise)
+    expected = value_and_gradient(model, loss, Solver(Euler(), 3), rows, noise)
     torch.compiler.reset()
     torch._dynamo.utils.counters.clear()
-    with torch._dynamo.error_on_graph_break(True):
-        ours = value_and_gradient(model, loss, Solver(Midpoint(), 3, compile=True), rows, noise)
+    # The same kernels, built in one file for each graph instead of one file each.
+    with torch._dynamo.error_on_graph_break(True), inductor.patch(cpp_wrapper=True):
+        ours = value_and_gradient(model, loss, Solver(Euler(), 3, compile=True), rows, noise)
     assert_close(ours, expected, rtol=1e-4, atol=1e-5)
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 2
 

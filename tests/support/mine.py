@@ -40,13 +40,13 @@ class Signal(Callback):
 
 
 class Poison(Callback):
-    """Makes a weight NaN after a step."""
+    """Makes a weight NaN after a step, on one rank."""
 
-    def __init__(self, step: int):
-        self.step = step
+    def __init__(self, step: int, rank: int = 0):
+        self.step, self.rank = step, rank
 
     def on_train_batch_end(self, trainer, task, *_):
-        if trainer.global_step == self.step:
+        if (trainer.global_step, trainer.global_rank) == (self.step, self.rank):
             next(task.parameters()).data.fill_(torch.nan)
 
 

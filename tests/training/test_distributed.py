@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from ranks import on_two_ranks
 from runs import TABLE, TINY, assert_same_training, callbacks, result, saved
 
 from ocnode import load
@@ -69,7 +70,8 @@ def test_two_processes_train_as_one_and_resume_exactly(ocnode, process, slurm):
     assert "warn" not in outcome.err.lower()
 
     # A signal reaches only the second rank, in the middle of the second epoch.
-    outcome = process(*fit, "run_dir=cut", callbacks(Signal={"step": 4, "rank": 1}), status=143)
+    stop = callbacks(Signal={"step": 4, "rank": 1})
+    outcome = on_two_ranks(*fit, "run_dir=cut", stop, status=143)
     assert outcome.err.count("SIGTERM") == 1
     assert "Traceback" not in outcome.err
     assert saved("cut")["global_step"] == 4
@@ -100,14 +102,20 @@ def test_under_torchrun_ranks_follow_the_first_clock_and_may_lack_samples(ocnode
     assert result("run")["metrics"]["val/nll"] == pytest.approx(result(alone)["metrics"]["val/nll"])
 
 
-def test_two_processes_predict_in_the_order_of_the_input(ocnode, process):
+def test_two_processes_predict_in_the_order_of_the_input(ocnode):
     ocnode(*FIT, "trainer.max_steps=2", "run_dir=run")
     count = Table.evaluation_batch_size + 1  # the last batch leaves a rank without rows
     rows = pd.read_csv("table.csv").sample(count, replace=True, random_state=0)
     rows.to_csv("many.csv", index=False)
-    process("predict", "--run", "run", "data.path=many.csv", "trainer=ddp_cpu", "--out", "out.csv")
+    on_two_ranks("predict", "--run", "run", "data.path=many.csv", "--out", "out.csv")
     expected = load("run").log_prob(rows).numpy()
     assert pd.read_csv("out.csv")["log_prob"].to_numpy() == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_solve_that_fails_on_one_rank_stops_both_with_one_message(workplace):
+    keys = ("scheme=dopri5", "trainer.max_steps=400", callbacks(Poison={"step": 1, "rank": 1}))
+    error = on_two_ranks(*FIT, *keys, "run_dir=run", status=1).err
+    assert error.count("Training diverged at step 2") == error.count("non-finite at t = 0") == 1
 
 
 @pytest.mark.gpu

@@ -1,0 +1,57 @@
+"""Two ranks forked from a process that has done the imports, which take longer than a small run.
+
+They start as under torchrun. A test of how ranks are launched uses the `process` fixture instead.
+"""
+
+import os
+import socket
+import sys
+import tempfile
+from multiprocessing import get_context, set_start_method
+from pathlib import Path
+
+from runs import Outcome
+
+PRELOADED = ["ocnode.cli.fit", "ocnode.cli.evaluate", "hydra", "pytorch_optimizer"]
+
+
+def on_two_ranks(*arguments, status=0):
+    """Run a command with trainer=ddp_cpu, and check its status. Returns both ranks' output."""
+    context = get_context("forkserver")
+    context.set_forkserver_preload(PRELOADED)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+    command = [*map(str, arguments), "trainer=ddp_cpu"]
+    with tempfile.TemporaryDirectory() as folder:
+        logs = [Path(folder, name) for name in ("out", "err")]
+        ranks = [
+            context.Process(target=_run, args=(rank, command, {**os.environ, **meeting}, logs))
+            for rank in (0, 1)
+        ]
+        try:
+            for rank in ranks:
+                rank.start()
+            for rank in ranks:
+                rank.join(timeout=120)
+            statuses = [rank.exitcode for rank in ranks]
+        finally:
+            for rank in ranks:
+                if rank.is_alive():
+                    rank.kill()
+        outcome = Outcome(statuses[0], *(log.read_text() for log in logs))
+    assert statuses == [status, 0], outcome.err
+    return outcome
+
+
+def _run(rank, command, environment, logs):
+    from lightning.pytorch.utilities import rank_zero_only
+
+    from ocnode.cli import main
+
+    set_start_method("fork", force=True)  # for the data loader, as in any other process
+    os.environ.clear()
+    os.environ.update(environment, RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
+    rank_zero_only.rank = rank  # it was read on import
+    for stream, log in zip((sys.stdout, sys.stderr), logs, strict=True):
+        os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream.fileno())
+    sys.exit(main(command))
