@@ -8,7 +8,7 @@ from statistics import linear_regression
 from typing import Literal
 
 SIZES = tuple(4.0**-power for power in range(1, 25))  # the last few show the rounding error
-FITTED_POINTS = 4
+FITTED_POINTS = 3
 SLOPE_TOLERANCE = 0.1
 MARGIN = 1e3  # above the rounding error, for a point to be fitted
 AGREEMENT = 1e-7  # E₁/E₀ below which the derivative is as good as exact

@@ -17,7 +17,7 @@ from ocnode.training.batches import Batch, Batches, seeded
 from ocnode.training.budget import Budget
 from ocnode.training.task import Task
 
-GRADIENT_TOLERANCE = 1e-3
+GRADIENT_TOLERANCE = 1e-4
 REFINEMENT = 4
 
 
