@@ -47,7 +47,7 @@ def test_a_sound_run_passes_and_is_left_as_it_was(flow, ocnode):
     assert "PASSED" in (folder / "report.txt").read_text()
     found = json.loads((folder / "result.json").read_text())
     assert_slopes(found, "loss", "nll", "transport", "defect")
-    assert 0 < found["moves"]["log_prob"]["change"] < found["moves"]["nll"]["change"] + 0.01
+    assert 0 < found["moves"]["log_prob"]["change"] < found["moves"]["log_prob"]["allowed"]
 
 
 def test_only_the_runs_own_adjoint_decides_and_a_loose_one_fails(flow, check):
@@ -72,7 +72,10 @@ def test_a_slightly_wrong_backward_pass_fails_even_behind_a_kink(flow, check, mo
 
 def test_results_that_depend_on_the_grid_fail(flow, check):
     text, found = check("scheme=euler", status=3)
-    assert "FAILED. log_prob moves by" in text and found["moves"]["log_prob"]["change"] > 0.01
+    assert (
+        "FAILED. Shorter steps move log_prob by" in text
+        and found["moves"]["log_prob"]["change"] > 0.01
+    )
 
 
 def test_noise_that_cannot_be_frozen_is_named(flow, ocnode, monkeypatch):

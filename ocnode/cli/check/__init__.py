@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> None:
         task.trainer = session.trainer
         # A saved `compile: true` is not worth the wait, unless it is asked for again.
         found = audit(task, task.solver.compile and "model.compile" in session.request.keys)
-        text = f"{shown(source['checkpoint'])} on {found.samples} training samples\n{report(found)}"
+        text = f"{shown(source['checkpoint'])} on a batch of {found.samples}\n{report(found)}"
         print(text)
         try:
             print(f"Saved in {shown(_save(session, source, notices, found, text))}\n", flush=True)

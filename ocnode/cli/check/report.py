@@ -48,7 +48,7 @@ def faults(audit: Audit) -> list[str]:
             "gradient=recompute."
         )
     found += [
-        f"{name} moves by {move.change:.2g} with shorter steps, above {move.allowed:.2g}, so the "
+        f"Shorter steps move {name} by {move.change:.2g}, above {move.allowed:.2g}, so the "
         "results depend on the solver's grid. Take more steps or tighter tolerances."
         for name, move in audit.moves.items()
         if not move.passes
@@ -61,11 +61,10 @@ def verdict(audit: Audit) -> str:
         return " ".join(["FAILED.", *found])
     judged = [name for name, move in audit.moves.items() if move.allowed is not None]
     moves = " and ".join(
-        f"{name} moves by {audit.moves[name].change:.2g}"
-        for name in judged or list(audit.moves)[:1]
+        f"{name} by {audit.moves[name].change:.2g}" for name in judged or list(audit.moves)[:1]
     )
     caveat = ", apart from its cut-offs" if audit.cut_offs else ""
-    return f"PASSED. The run's gradient is right{caveat}. With shorter steps, {moves}."
+    return f"PASSED. The run's gradient is right{caveat}. Shorter steps move {moves}."
 
 
 def _taylor_line(name: str, test: Taylor | None) -> str:
