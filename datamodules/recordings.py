@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from ocnode.datamodules.series_splits import SHORT, By, part_spans, runs_of, split_series
@@ -14,6 +13,7 @@ from ocnode.datamodules.splits import PARTS, TEST, TRAIN, VALIDATION, check_frac
 from ocnode.datamodules.table import TableFile, as_names, with_columns
 from ocnode.datamodules.times import SECONDS
 from ocnode.errors import OcnodeError, notify
+from ocnode.series.polynomial import affordable_degree
 from ocnode.series.survey import is_complete
 from ocnode.tables import find_columns, numeric_share, write_table
 from ocnode.tables.wording import listed
@@ -21,6 +21,7 @@ from ocnode.tables.wording import listed
 Names = list[str] | str | None
 
 HISTORY = 16
+SHORTEST_EPOCH = 100  # windows; a tiny table is gone through several times, to fill its batches
 MAX_COLUMNS = 256  # states, inputs and covariates together
 SPLITS = {"train": TRAIN, "val": VALIDATION, "test": TEST}
 
@@ -109,11 +110,13 @@ class Recordings(TableFile):
                     f"Nothing is held out for {PARTS[part]}: its scores are of the {source} part."
                 )
         self.splits = {name: table.records(spans[part]) for name, part in SPLITS.items()}
+        variables = sum(len(roles[role]) for role in ("states", "inputs", "covariates"))
         time_unit = self.clock.unit if table.has_dates else None
         self.description = roles | {
             "time_unit": time_unit,
             "history": history,
             "complete": complete,
+            "degree": affordable_degree(variables, len(self.splits["train"].times) * complete),
         }
 
     def load_new(self, split: str) -> None:
@@ -149,10 +152,13 @@ class Recordings(TableFile):
 
     def size(self, split: str) -> int:
         """Training takes a window around each observed row; evaluation takes whole records."""
-        return len(self.splits[split].observed if split == "train" else self.splits[split])
+        records = self.splits[split]
+        if split != "train":
+            return len(records)
+        return len(records.observed) * -(-SHORTEST_EPOCH // len(records.observed))
 
     def fetch(self, split: str, indices: Tensor, share: slice, seed: int) -> Tensor:
-        return indices[share]
+        return indices[share] % len(self.splits[split].observed)
 
     def write_predictions(self, outputs: dict[str, Tensor], path: Path) -> None:
         rows = self.table.order[np.concatenate([np.arange(*span) for span in self.spans])]

@@ -4,5 +4,8 @@ defaults:
   - /preset/_series
   - _self_
 
+trainer: # whichever comes first, so that a small table is done sooner
+  max_steps: 2000
+  max_epochs: 150
 data:
   class_path: ocnode.datamodules.recordings.Recordings

@@ -34,9 +34,15 @@ def pays_off(seconds: float | None, steps: int | None) -> bool:
 
 
 @cache
-def compiled(function: Function, device: str) -> Function:
-    """`function` with fused kernels, replayed as a CUDA graph on a GPU."""
+def compiled(function: Function, device: str, rewrite: bool = False) -> Function:
+    """`function` with fused kernels, replayed as a CUDA graph on a GPU.
+
+    Arguments:
+        rewrite: Whether to use the forms in `kernels`, for code that was not laid out for a CPU.
+    """
     if device == "cpu" and _has_compiler():
+        if rewrite:
+            return cast(Function, torch.compile(function, backend=_rewriting))
         return cast(Function, torch.compile(function, options=CPU_OPTIONS))
     if device != "cuda":
         return function
@@ -59,22 +65,33 @@ def native(function: Callable[..., Any], example: list[Tensor]) -> Callable[...,
     from torch._guards import TracingContext, tracing
     from torch._inductor import config
     from torch._inductor.compile_fx import compile_fx_inner
-    from torch._inductor.decomposition import select_decomp_table
     from torch._inductor.virtualized import V
     from torch._subclasses import FakeTensorMode
     from torch.fx.experimental.proxy_tensor import make_fx
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-    from ocnode.numerics.kernels import DECOMPOSITIONS
-
     mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True, allow_non_fake_inputs=True)
     inputs = [mode.from_tensor(x.clone()) for x in example]
-    table = {**select_decomp_table(), **DECOMPOSITIONS}
     with config.patch(CPU_OPTIONS), tracing(TracingContext(mode)), V.set_fake_mode(mode), mode:
-        graph = make_fx(torch.func.functionalize(function), table)(*inputs)
+        graph = make_fx(torch.func.functionalize(function), _decompositions())(*inputs)
         graph.graph.eliminate_dead_code()
         graph.recompile()
         return compile_fx_inner(graph, inputs, cpp_wrapper=True, is_inference=True).current_callable
+
+
+def _rewriting(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
+    from torch._inductor.compile_fx import compile_fx
+
+    options = {**CPU_OPTIONS, "cpp_wrapper": True}
+    return compile_fx(graph, inputs, config_patches=options, decompositions=_decompositions())
+
+
+def _decompositions() -> dict[Any, Callable[..., Any]]:
+    from torch._inductor.decomposition import select_decomp_table
+
+    from ocnode.numerics.kernels import DECOMPOSITIONS
+
+    return {**select_decomp_table(), **DECOMPOSITIONS}
 
 
 @cache

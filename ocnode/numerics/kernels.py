@@ -8,21 +8,25 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 aten = torch.ops.aten
 
-THIN = 8  # up to this size of an axis, calling BLAS costs more than the product
+THIN = 8  # an axis that is too short for BLAS to block
+SMALL = 2**15  # multiplications that cost less than calling it
 
 
 def _thin_product(left: Tensor, right: Tensor) -> Any:
     (rows, inner), columns = left.shape, right.shape[1]
     if statically_known_true(inner <= THIN) and statically_known_true(inner > 0):
         return sum((left[:, i, None] * right[i] for i in range(1, inner)), left[:, :1] * right[0])
-    if statically_known_true(rows <= THIN) or statically_known_true(columns <= THIN):
+    few_rows, few_columns = (statically_known_true(size <= THIN) for size in (rows, columns))
+    if (few_rows or few_columns) and statically_known_true(rows * inner * columns <= SMALL):
         return (left[:, :, None] * right).sum(1)
+    if few_columns and not few_rows:  # BLAS is five times as fast with the thin side on the left
+        return (right.T.contiguous() @ left.T).T
     return NotImplemented
 
 
 def _thin_affine(bias: Tensor, left: Tensor, right: Tensor, beta: int = 1, alpha: int = 1) -> Any:
-    product = _thin_product(left, right) if beta == alpha == 1 else NotImplemented
-    return product if product is NotImplemented else product + bias
+    """The bias joins the next fused kernel, instead of being copied into the product."""
+    return left @ right + bias if beta == alpha == 1 else NotImplemented
 
 
 def _tanh(x: Tensor) -> Any:

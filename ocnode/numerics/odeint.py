@@ -62,7 +62,7 @@ def integrate(
     scheme = scheme or RK4()
     if steps is None:
         steps = 1 if scheme.adaptive else 100
-    solver = Solver(scheme, steps, gradient or Backprop(), compile)
+    solver = Solver(scheme, steps, gradient or Backprop(), compile, rewrite=True)
     z0 = torch.as_tensor(z0)
     z0 = z0.to(torch.result_type(z0, 1.0))
     nodes, outputs = _grid(_checked_times(times, z0), steps)

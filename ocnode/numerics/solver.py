@@ -39,6 +39,7 @@ class Solver:
     steps: int = 8
     gradient: GradientMethod = field(default_factory=Backprop)
     compile: bool = False
+    rewrite: bool = False  # as in `compiled`
     tally: Tally = field(default_factory=Tally, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -63,7 +64,7 @@ class Solver:
 
     def fused(self, function: Function, like: Tensor) -> Function:
         """`function`, compiled for the device of `like` if this solver compiles."""
-        return compiled(function, like.device.type) if self.compile else function
+        return compiled(function, like.device.type, self.rewrite) if self.compile else function
 
     def solve(
         self, field: Dynamics, z: Tensor, args: Args, times: Tensor, keep: Container[int] = ()
@@ -88,9 +89,9 @@ class Solver:
     def march(self, field: Dynamics, z: Tensor, args: Args, drive: Drive, jump: Advance) -> Tensor:
         """The state after each of k steps, (k, *, n), for a field whose arguments change with them.
 
-        The drive is (starts, ends, *rest), each (k, *, n). A step solves `field(t, z, (args, rest))`
-        from its start to its end, and then applies `jump(z, args, rest)`. The time of a `SolveError`
-        counts from the beginning of the first step.
+        The drive is (starts, ends, *rest), each (k, *, n). A step solves
+        `field(t, z, (args, rest))` from its start to its end, and then applies
+        `jump(z, args, rest)`. The time of a `SolveError` counts from the first start.
         """
         if self._is_native(z):
             # Whole vectors of lanes cost no more than parts of them, and need few compilations.

@@ -166,5 +166,5 @@ def _unknown(where: str, name: str, names: Sequence[str]) -> OcnodeError:
     return OcnodeError(
         f"{where}. "
         + (f"Did you mean '{close[0]}'? " if close else "")
-        + f"The names there are {', '.join(names)}; give a constant's first guess in model.constants."
+        + f"The names there are {', '.join(names)}. Declare others in model.constants."
     )

@@ -28,8 +28,8 @@ def lay_grid(times: Tensor, interval: Tensor, steps: int) -> Grid:
     total = max(int(ends[:, -1].max()), 2)
     if total > MAX_STEPS:
         raise OcnodeError(
-            f"Times that span {(times[:, -1] - times[:, 0]).max():.6g} take over {MAX_STEPS:,} steps, "
-            f"since the model was fitted to rows {interval:.6g} apart. Are they in the same unit?"
+            f"Times that span {(times[:, -1] - times[:, 0]).max():.6g} take over {MAX_STEPS:,} "
+            f"steps, as the model knows rows {interval:.6g} apart. Are they in the same unit?"
         )
     step = torch.arange(total, device=times.device).repeat(len(times), 1)
     row = torch.searchsorted(ends, step, right=True).clamp_(max=ends.shape[1] - 1)

@@ -1,4 +1,4 @@
-"""The right-hand side: a linear part, a network and the user's equations."""
+"""The right-hand side: a linear part, a polynomial, a network and the user's equations."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +11,7 @@ from ocnode.errors import OcnodeError
 from ocnode.nn import Field
 from ocnode.numerics.types import Args
 from ocnode.series.equations import Equations
+from ocnode.series.polynomial import Polynomial
 from ocnode.series.scales import Scales
 
 KNEE = 3.0  # a constant changes by factors until it is about e^−KNEE of its guess
@@ -18,6 +19,7 @@ KNEE = 3.0  # a constant changes by factors until it is about e^−KNEE of its g
 
 class Weights(NamedTuple):
     linear: Tensor
+    polynomial: Tensor | None
     network: Args
     constants: Tensor
     mean: Tensor  # of the states, inputs and covariates, as a column
@@ -26,16 +28,17 @@ class Weights(NamedTuple):
 
 
 class Law(nn.Module):
-    """dz/ds = A x + N(x) + f(t, x; θ), with x = (z, u, c), in the units of `scales`.
+    """dz/ds = A x + P(x) + N(x) + f(t, x; θ), with x = (z, u, c), in the units of `scales`.
 
-    The equations f work in the user's units. The learnt terms, A and N, act on the states that have
-    no equation, or with `correct` on all. Everything here has the batch on its last axis.
+    The equations f work in the user's units. The learnt terms, A, P and N, act on the states that
+    have no equation, or with `correct` on all. Everything here has the batch on its last axis.
 
     Arguments:
         states: The observed states, then the hidden ones.
         known: The inputs, then the covariates.
         field: Builds N from the size of x. Only its first outputs are used.
         linear: Whether there is an A.
+        degree: That of P, or 0 for none.
         constants: A first guess at each of θ.
     """
 
@@ -46,6 +49,7 @@ class Law(nn.Module):
         scales: Scales,
         field: Callable[[int], Field] | None,
         linear: bool,
+        degree: int,
         equations: Equations | None,
         constants: Mapping[str, float],
         correct: bool,
@@ -58,7 +62,11 @@ class Law(nn.Module):
         self.learnt = [correct or name not in governed for name in states]
         self.has_linear = linear and any(self.learnt)
         self.field = field(len(self.names)) if field and any(self.learnt) else None
-        if any(self.learnt) and not (self.field or linear or correct):
+        has_polynomial = degree and any(self.learnt)
+        self.polynomial = (
+            Polynomial(len(self.names), len(states), degree) if has_polynomial else None
+        )
+        if any(self.learnt) and not (self.field or linear or degree):
             raise OcnodeError(f"Nothing gives the rate of '{states[self.learnt.index(True)]}'.")
 
         A = torch.zeros(len(states), len(self.names))
@@ -70,7 +78,7 @@ class Law(nn.Module):
         self.constants = nn.Parameter(torch.zeros(len(constants)), bool(constants))
 
     def constant_values(self) -> Tensor:
-        """θ = guess · sinh(KNEE + p) / sinh(KNEE): moves by factors, and yet can change its sign."""
+        """θ = guess · sinh(KNEE + p) / sinh(KNEE): moves by factors, yet can change its sign."""
         guess, free = self.constants.new_tensor([*self.guesses.values()]), self.constants
         return torch.where(guess == 0, free.sinh(), guess * (KNEE + free).sinh() / math.sinh(KNEE))
 
@@ -78,6 +86,7 @@ class Law(nn.Module):
         parts = scales.states, scales.inputs, scales.context
         return Weights(
             self.linear,
+            self.polynomial.coefficients if self.polynomial else None,
             self.field.weights(with_costs=False) if self.field else (),
             self.constant_values(),
             torch.cat([part.mean for part in parts])[:, None].to(self.linear),
@@ -89,6 +98,8 @@ class Law(nn.Module):
         """dz/ds, (D, n), from the user's time (1, n), z and the inputs and covariates (m, n)."""
         x = torch.cat([z, known])
         terms = [weights.linear @ x] if self.has_linear else []
+        if self.polynomial:
+            terms.append(weights.polynomial @ self.polynomial.monomials(x))
         if self.field:
             terms.append(self.field.velocity(x.new_zeros(()), x.T, weights.network)[0].T[: len(z)])
         learnt = sum(terms[1:], terms[0]) if terms else torch.zeros_like(z)

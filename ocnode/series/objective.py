@@ -34,7 +34,7 @@ class ShootingLoss:
 
     window: int | None = None
     growth: float = 0.5
-    prior: float = 0.1
+    prior: float = 1.0
     reduction: Literal["mean", "sum"] = "mean"
 
     def __post_init__(self) -> None:

@@ -17,7 +17,7 @@ class Observer(nn.Module):
         z ← z + K (y − z₁..d),    with no correction from a blank cell.
 
     Attributes:
-        keys, shifts: The series whose initial state is fitted, and how far it lies from the estimate.
+        keys, shifts: The series whose initial state is fitted, and its distance from the guess.
     """
 
     keys: Tensor

@@ -21,6 +21,7 @@ from ocnode.series.law import Law
 from ocnode.series.observer import Observer
 from ocnode.series.records import Records, Windows
 from ocnode.series.scales import Scales
+from ocnode.series.survey import slopes
 
 BOUND = 1e6  # standard deviations, beyond which a solution has blown up
 COMPILED_STEPS = 30_000  # so many take as long as a first compilation
@@ -42,7 +43,7 @@ class Simulator(nn.Module):
         hidden: How many hidden states there are, besides those that the equations name.
         history: How many first observed rows of a series set its state.
         complete: Whether one row determines the rates, so that hidden states need no history.
-        field, linear, constants, correct: As in `Law`.
+        field, linear, degree, constants, correct: As in `Law`.
         equations: A formula for each of some states' rates, or an `Equations`.
         start: Formulas for the states at the beginning of a series.
         log: Whether the observed states are positive, and are solved and scored as logarithms.
@@ -66,6 +67,7 @@ class Simulator(nn.Module):
         complete: bool = False,
         field: Callable[[int], Field] | None = MLP,
         linear: bool = True,
+        degree: int = 0,
         equations: Equations | Mapping[str, str | float] | None = None,
         start: Mapping[str, str | float] | None = None,
         constants: Mapping[str, float] | None = None,
@@ -87,7 +89,9 @@ class Simulator(nn.Module):
         self.restarts = complete or history > 1 or not self.hidden
         states = [*columns, *self.hidden]
         self.scales = Scales(len(columns), len(self.hidden), len(inputs), len(covariates), log)
-        self.law = Law(states, known, self.scales, field, linear, equations, constants, correct)
+        self.law = Law(
+            states, known, self.scales, field, linear, degree, equations, constants, correct
+        )
         self.observer = Observer(len(columns), len(states), len(known))
         self.baselines = Baselines(len(columns), len(inputs), len(covariates))
 
@@ -125,6 +129,22 @@ class Simulator(nn.Module):
             size = torch.where(size > 0, size, records.states.square().nanmean(0).sqrt().median())
             named = slice(len(self.columns), len(self.columns) + len(self.law.equations.hidden))
             self.scales.states.spread[named] = torch.where(size > 0, size, 1)[named]
+
+    @torch.no_grad()
+    def fit_polynomial(self, records: Records) -> None:
+        """Start the polynomial from the slopes between neighbouring rows."""
+        if not self.law.polynomial:
+            return
+        scales, d = self.scales, len(self.columns)
+        parts = (
+            scales.scaled(records.states),
+            records.states.new_zeros(len(records.times), len(self.hidden)),
+            scales.inputs(records.inputs),
+            scales.context(records.context)[records.owners],
+        )
+        x, rates = slopes(records, torch.cat(parts, 1), d)
+        if len(x):
+            self.law.polynomial.fit(x.T, rates.T * scales.unit * (not self.law.equations))
 
     def check_positive(self, windows: Windows) -> None:
         if self.scales.log and (faults := (windows.states <= 0).nonzero()).numel():

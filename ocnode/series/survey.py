@@ -38,19 +38,25 @@ def time_scale(records: Records, states: Tensor) -> tuple[float, float]:
     return found
 
 
+def slopes(records: Records, x: Tensor, states: int) -> tuple[Tensor, Tensor]:
+    """x, (N, m), midway between a sample of filled rows, and the rates of its first `states`."""
+    pairs = ((records.owners.diff() == 0) & x.diff(dim=0).isfinite().all(1)).nonzero()[:, 0]
+    before = pairs[:: len(pairs) // SAMPLE + 1]
+    change, time = x[before + 1] - x[before], records.times[before + 1] - records.times[before]
+    return x[before] + change / 2, change[:, :states] / time[:, None]
+
+
 def is_complete(records: Records) -> bool:
     """Whether the observed states, inputs and covariates determine the states' rates.
 
     Ridge regression on random features must explain 99% of each rate's variance, on rows that it
     has not seen. It fails for noisy states too, which gain from a history just as hidden ones do.
     """
-    pairs = (records.owners.diff() == 0).nonzero()[:, 0]
-    pairs = pairs[:: len(pairs) // SAMPLE + 1]
-    if len(pairs) < 50 or records.states.isnan().any():
-        return False
     known = torch.cat([records.states, records.inputs, records.context[records.owners]], 1)
-    x = _standardised(known[pairs] + known[pairs + 1])
-    rates = _standardised((records.states.diff(dim=0) / records.times.diff()[:, None])[pairs])
+    x, rates = slopes(records, known, records.states.shape[1])
+    if len(x) < 50 or records.states.isnan().any():
+        return False
+    x, rates = _standardised(x), _standardised(rates)
     generator = torch.Generator().manual_seed(0)
     mixing = torch.randn(x.shape[1] + 1, min(200, len(x) // 4), generator=generator).to(x)
     x = torch.cat([x, torch.ones_like(x[:, :1])], 1)

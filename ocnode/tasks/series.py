@@ -49,6 +49,8 @@ class SeriesTask(Task):
             parameter that is fitted to all of them.
         log: Whether the states are positive, and their errors are taken on a log scale.
         linear: Whether a linear term stands beside the network.
+        degree: That of a polynomial beside them, or 0. Unset, there is one if the observed states
+            determine their own rates and there are no equations.
         standardise: Whether the states and the time are scaled.
         adapt_steps: Whether training takes the steps that validation finds necessary.
     """
@@ -76,6 +78,7 @@ class SeriesTask(Task):
         initial: Literal["inferred", "fitted"] = "inferred",
         log: bool = False,
         linear: bool = True,
+        degree: int | None = None,
         standardise: bool = True,
         adapt_steps: bool = True,
         **kwargs: Any,
@@ -91,12 +94,16 @@ class SeriesTask(Task):
         hidden = given["hidden"]
         if hidden is None:
             hidden = 0 if description["complete"] or given["equations"] else HIDDEN
+        degree = given["degree"]
+        if degree is None:
+            degree = 0 if hidden or given["equations"] else description["degree"]
         passed = ("linear", "equations", "start", "constants", "correct", "log", "scheme", "steps")
         arguments = {
             "columns": description["states"],
             **{key: description[key] for key in ("inputs", "covariates", "history", "time_unit")},
             "interpolation": "hold" if description["hold"] else "linear",
             "hidden": hidden,
+            "degree": degree,
             "complete": description["complete"],
             "field": given["field"] and {**given["field"], "partial": True},
             **{key: given[key] for key in passed},
@@ -111,13 +118,14 @@ class SeriesTask(Task):
                 "data.history, or hold out whole series."
             )
         model.fit_scales(train, self.standardises)
+        model.fit_polynomial(train)
         model.baselines.fit(train, data.splits["val"], model.scales.interval.item(), model.history)
         if self.fits_starts:
             model.observer.fit_starts_of(train)
         if self.hparams["hidden"] is None and model.hidden and not self.hparams["equations"]:
             notify(
-                f"The columns do not determine their own rates, so {HIDDEN} hidden states are added "
-                f"(model.hidden), and inferred from {model.history} first rows (data.history)."
+                f"The columns do not determine their own rates, so {HIDDEN} hidden states are "
+                f"added (model.hidden). They are inferred from data.history={model.history} rows."
             )
         if model.law.equations:  # a stiff or unbounded guess shows before any training
             centres = torch.linspace(0, len(train.observed) - 1, LANES).long()
@@ -130,8 +138,8 @@ class SeriesTask(Task):
         counts = records.observed_offsets.diff()
         for index in (counts == 0).nonzero()[:1, 0].tolist():
             raise OcnodeError(
-                f"There is no value of {self.model.columns} in {records.names[index]} to start from. "
-                "Fill its first row."
+                f"There is no value of {self.model.columns} in {records.names[index]} to start "
+                "from. Fill its first row."
             )
         first = records.states[records.offsets[:-1]].isnan().any(1)
         if (short := (counts < self.model.history) | first).any():

@@ -15,6 +15,7 @@ model:
   field:
     class_path: ocnode.nn.mlp.CubicMLP
   linear: false
+  degree: 0
   standardise: false
   adapt_steps: false
   optimizer:

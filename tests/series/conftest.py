@@ -1,0 +1,1 @@
+from kernels import uncompiled_kernels  # noqa: F401
