@@ -12,7 +12,7 @@ from ocnode.errors import OcnodeError
 from ocnode.flows import Density, OTFlowLoss
 from ocnode.flows.scaling import standard_normal_log_prob
 from ocnode.nn import Potential
-from ocnode.numerics import Backprop, Euler, Recompute, Solver
+from ocnode.numerics import Backprop, Midpoint, Recompute, Solver
 from ocnode.numerics.interpolation import hermite
 
 
@@ -118,12 +118,12 @@ def test_the_compiled_objective_equals_the_eager_one_from_two_whole_graphs(monke
     monkeypatch.setattr("ocnode.nn.potential.lane_count", lambda _: 2)
     model, loss, rows = small_flow(torch.float32), OTFlowLoss(), torch.randn(10, 3).double()
     noise = loss.noise(10, 3)
-    expected = value_and_gradient(model, loss, Solver(Euler(), 3), rows, noise)
+    expected = value_and_gradient(model, loss, Solver(Midpoint(), 3), rows, noise)
     torch.compiler.reset()
     torch._dynamo.utils.counters.clear()
     # The same kernels, built in one file for each graph instead of one file each.
     with torch._dynamo.error_on_graph_break(True), inductor.patch(cpp_wrapper=True):
-        ours = value_and_gradient(model, loss, Solver(Euler(), 3, compile=True), rows, noise)
+        ours = value_and_gradient(model, loss, Solver(Midpoint(), 3, compile=True), rows, noise)
     assert_close(ours, expected, rtol=1e-4, atol=1e-5)
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 2
 

@@ -15,6 +15,12 @@ from ocnode import load
 FIT = ("fit", *TABLE, *TINY)  # 88 training rows: three batches in an epoch
 
 
+@pytest.fixture(scope="module")
+def uninterrupted():
+    """The folder of the run with each set of keys, made by the first test that needs it."""
+    return {}
+
+
 @pytest.mark.parametrize(
     ("step", "name", "status", "keys"),
     [
@@ -27,9 +33,13 @@ FIT = ("fit", *TABLE, *TINY)  # 88 training rows: three batches in an epoch
         (3, "SIGTERM", 143, ["trainer.accumulate_grad_batches=2"]),
     ],
 )
-def test_an_interrupted_run_ends_as_an_uninterrupted_one(ocnode, step, name, status, keys):
+def test_an_interrupted_run_ends_as_an_uninterrupted_one(
+    ocnode, uninterrupted, step, name, status, keys
+):
     fit = (*FIT, *keys, "trainer.max_steps=20", "trainer.val_check_interval=5")
-    ocnode(*fit, "run_dir=whole")
+    whole = uninterrupted.setdefault(fit, Path("whole").resolve())
+    if not whole.exists():
+        ocnode(*fit, f"run_dir={whole}")
     stop = callbacks(Signal={"step": step, "name": name})
     assert "ocnode fit --run" in ocnode(*fit, "run_dir=cut", stop, status=status).err
     assert (saved("cut")["global_step"], result("cut")["status"]) == (step, "interrupted")
@@ -37,9 +47,9 @@ def test_an_interrupted_run_ends_as_an_uninterrupted_one(ocnode, step, name, sta
     shutil.move("cut", "moved")
     ocnode("fit", "--run", "moved", "--allow", "mine")
     assert not Path("cut").exists()
-    assert_same_training("whole", "moved")
-    assert saved("whole")["epoch"] == saved("moved")["epoch"]
-    checks = [pd.read_csv(f"{run}/metrics.csv")[["step", "val/nll"]] for run in ("whole", "moved")]
+    assert_same_training(whole, "moved")
+    assert saved(whole)["epoch"] == saved("moved")["epoch"]
+    checks = [pd.read_csv(f"{run}/metrics.csv")[["step", "val/nll"]] for run in (whole, "moved")]
     assert checks[0].dropna().values.tolist() == checks[1].dropna().values.tolist()
 
 

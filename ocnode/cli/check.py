@@ -5,8 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ocnode.cli.check.figure import draw
-from ocnode.cli.check.report import faults, report, verdict
+from ocnode.cli.check_figure import draw
+from ocnode.cli.check_report import faults, report, verdict
 from ocnode.cli.evaluate import _restore
 from ocnode.cli.parser import Session, opened
 from ocnode.cli.summary import shown
