@@ -75,7 +75,9 @@ class Pictures(Labelled):
                 "named after its class, alone or under train, val and test."
             )
         given = np.array([LABELS[route[0].lower()] for route in routes]) if is_split else None
-        if not is_split and (mixed := {r[0] for r in routes if r[0].lower() in LABELS}):
+        # Pictures directly in a folder named train are of trains.
+        mixed = {r[0] for r in routes if r[0].lower() in LABELS and r[:-1] != ("train",)}
+        if mixed and not is_split:
             others = sorted({route[0] for route in routes} - mixed)
             raise OcnodeError(
                 f"{self.source} has {listed(others)} beside {listed(sorted(mixed))}. Give it "

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 RIDGE = 1e-3  # keeps the slope finite where the logits say nothing
+STEEPNESS = 1.5  # the prior's deviation of log a above 0: few samples can't justify a steep slope
 
 
 class Calibration(nn.Module):
@@ -50,7 +51,8 @@ class Calibration(nn.Module):
         def loss() -> Tensor:
             optimizer.zero_grad()
             value = nn.functional.cross_entropy(fitted[0].exp() * standard + fitted[1:], targets)
-            value = value + RIDGE * fitted[0] ** 2 / len(labels)
+            steep = (fitted[0] - spread.log()).relu() / STEEPNESS
+            value = value + (RIDGE * fitted[0] ** 2 + steep**2 / 2) / len(labels)
             value.backward()
             return value
 

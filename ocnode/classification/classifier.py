@@ -121,16 +121,15 @@ class Classifier(nn.Module):
         for place, (block, mixer) in enumerate(zip(self.odes, self.mixers, strict=True)):
             # Under autocast, the state is still summed in the precision of the weights.
             z = (self.pool(z) if place else z).to(self.mean.dtype, memory_format=layout)
-            times = solver.grid(z, 0.0, self.horizon)
-            z = mixer(solver.solve(block.velocity, z, block.weights(), times).states[-1])
+            z = mixer(_flow(block, z, solver))
         return self.readout(z.mean(list(range(2, z.ndim))))
 
     @property
     def block_size(self) -> int:
-        """How many samples to score at once, so that their states stay in a CPU's cache."""
+        """How many samples to score at once, in bounded memory."""
         first = self.opening.convolution
         floats = first.out_channels * prod(self.shape[1:]) // prod(first.stride)
-        return max(1, (2**19 if self.mean.is_cpu else 2**26) // floats)
+        return max(1, _floats(self.mean) // floats)
 
     @torch.no_grad()
     def logits(self, images: Tensor, solver: Solver | None = None) -> Tensor:
@@ -174,6 +173,19 @@ def unit_pixels(images: Tensor) -> Tensor:
     if images.is_floating_point():
         return images
     return images.float() / (65535 if images.dtype == torch.uint16 else 255)
+
+
+def _flow(block: ControlLayers, z: Tensor, solver: Solver) -> Tensor:
+    """z(T). A large batch is solved in parts, so that recomputing holds one part's stages."""
+    times, weights = solver.grid(z, 0.0, block.horizon), block.weights()
+    parts = z.chunk(-(-z.numel() // _floats(z)))
+    ends = [solver.solve(block.velocity, part, weights, times).states[-1] for part in parts]
+    return torch.cat(ends) if len(ends) > 1 else ends[0]
+
+
+def _floats(like: Tensor) -> int:
+    """The size of the states that are worked on at once. On a CPU they stay in the cache."""
+    return 2**19 if like.is_cpu else 2**26
 
 
 def _layer(axes: int, normalisation: str, inputs: int, outputs: int, **sizes: int) -> Any:

@@ -10,6 +10,7 @@ import torch
 from ocnode.checkpoint import FORMAT
 from ocnode.classification.figures import calibration, roc
 from ocnode.classification.screening import Screening
+from ocnode.cli.notices import collected
 from ocnode.cli.parser import ANY_MACHINE, opened
 from ocnode.cli.request import Options
 from ocnode.cli.summary import print_metrics, shown
@@ -17,7 +18,7 @@ from ocnode.cli.sweep.job import Job
 from ocnode.cli.sweep.plan import Plan
 from ocnode.cli.sweep.ranking import Outcome
 from ocnode.cli.sweep.runner import Runner
-from ocnode.errors import OcnodeError
+from ocnode.errors import OcnodeError, notify
 from ocnode.files import write_file
 from ocnode.tables import read_table, write_table
 from ocnode.tasks.screening import ScreeningTask
@@ -34,12 +35,14 @@ Every fold fixes its own calibration and threshold on validation patients. It ta
 
 def main(arguments: list[str]) -> None:
     parser = Options("crossvalidate", DESCRIPTION)
+    parser.add_argument("--preset", required=True, metavar="NAME|FILE.yaml")
     parser.add_argument("--folds", type=int, default=5, metavar="K")
     options, rest = parser.parse_known_args(arguments)
     if not 2 <= options.folds <= MAX_FOLDS:
         raise OcnodeError(f"--folds must be from 2 to {MAX_FOLDS}.")
     folds = [f"data.folds={options.folds}", f"data.fold=range({options.folds})"]
-    plan = Plan.parse([*rest, *(f"--allow={name}" for name in options.allow), *folds])
+    source = [f"--preset={options.preset}", *(f"--allow={name}" for name in options.allow)]
+    plan = Plan.parse([*source, *rest, *folds])
     jobs = plan.jobs()
     if len(jobs) != options.folds or plan.trials:
         raise OcnodeError("Give each key one value. Choosing among settings is for `ocnode sweep`.")
@@ -77,10 +80,15 @@ def _pool(outcomes: list[Outcome], folder: RunFolder, resamples: int) -> None:
     write_table(table, folder.records / "predictions.csv")
     figures = {"roc": roc(screening), "calibration": calibration(screening.probabilities, labels)}
     save_figures(figures, folder.figures, [], 0)
+    notices = list(dict.fromkeys(x for outcome in outcomes for x in outcome.result["notices"]))
+    with collected():
+        for notice in notices:
+            notify(notice)
     result = {
         "format": FORMAT,
         "metrics": {name: value if isfinite(value) else None for name, value in metrics.items()},
         "folds": {outcome.job.folder.name: outcome.result["metrics"] for outcome in outcomes},
+        "notices": notices,
     }
     write_file(folder.result, json.dumps(result, indent=2) + "\n")
     print(f"Pooled over {len(outcomes)} folds and {len(table)} samples:")

@@ -29,16 +29,19 @@ class Logits(Metric):
     """The logits of a split's samples, in its order, whichever rank scored them."""
 
     logits: Tensor
+    scored: Tensor
 
     def __init__(self, samples: int, classes: int) -> None:
         super().__init__()
         self.add_state("logits", torch.zeros(samples, classes, dtype=torch.float64), "sum")
+        self.add_state("scored", torch.zeros(samples), "sum")
 
     def update(self, places: Tensor, logits: Tensor) -> None:
-        self.logits[places] = logits.double()
+        self.logits[places], self.scored[places] = logits.double(), 1
 
-    def compute(self) -> Tensor:
-        return self.logits.cpu()
+    def compute(self) -> tuple[Tensor, Tensor]:
+        """The places and logits of the scored samples: all, unless the trainer limits batches."""
+        return self.scored.cpu().nonzero()[:, 0], self.logits[self.scored > 0].cpu()
 
 
 class ClassificationTask(Task):
@@ -146,12 +149,16 @@ class ClassificationTask(Task):
         metrics.update(batch.data.places, self.model.logits(self.images(batch.data)))
 
     def end_evaluation(self, stage: Stage, metrics: Logits) -> dict[str, Any]:
-        samples: Samples = self.data.splits[stage]
-        logits, labels = metrics.compute(), torch.from_numpy(samples.labels)
+        places, logits = metrics.compute()
+        self.places, logits = places.view(-1), logits.view(places.numel(), -1)
+        samples: Samples = self.data.splits[stage][self.places.numpy()]
+        classes, labels = self.model.classes, torch.from_numpy(samples.labels)
         if self.trainer.state.fn == TrainerFn.FITTING:  # later commands use what was saved
-            self.calibrate(logits, labels)
+            if len(labels.unique()) == len(classes):
+                self.calibrate(logits, labels)
+            else:
+                notify("The validation batches that were scored lack a class, so can't calibrate.")
         self.outputs, self.labels = self.decide(logits), labels
-        classes = self.model.classes
         if stage == "test":
             columns = prediction_columns(classes, self.outputs)
             names = [classes[label] for label in samples.labels]
@@ -187,7 +194,7 @@ class ClassificationTask(Task):
                 f"{classes[self.labels[at]]} ({right[at]:.2f}), called {classes[predictions[at]]}"
                 for at in worst
             ]
-            images = self.images(data.fetch("test", worst, slice(None), 0))
+            images = self.images(data.fetch("test", self.places[worst], slice(None), 0))
             figures["mistakes"] = gallery(images.cpu(), titles)
         return figures
 

@@ -81,7 +81,8 @@ class ScreeningTask(ClassificationTask):
 
     def measures(self, stage: Stage) -> dict[str, Any]:
         if stage == "test":
-            return self.screening.report(self.data.splits[stage].groups, self.resamples)
+            patients = self.data.splits[stage].groups[self.places.numpy()]
+            return self.screening.report(patients, self.resamples)
         measures = self.screening.measures()
         return {name: measures[name] for name in VALIDATED} | {"threshold": self.model.threshold}
 

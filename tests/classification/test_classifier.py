@@ -13,7 +13,7 @@ from ocnode.classification.objective import regularisers
 from ocnode.classification.screening import Screening, auc
 from ocnode.errors import OcnodeError
 from ocnode.nn import DoubleSymmetric
-from ocnode.numerics import Euler, Solver
+from ocnode.numerics import Euler, Recompute, Solver
 
 small = partial(Classifier, "ab", widths=[3, 4], steps=2)
 
@@ -36,6 +36,19 @@ def test_no_sample_affects_another_even_in_training(shape, normalisation):
     model = small(shape, field=field, normalisation=normalisation).double()
     images = torch.rand(3, *shape)
     torch.testing.assert_close(model(images)[:1], model(images[:1]))
+
+
+def test_solving_a_batch_in_parts_changes_no_gradient(monkeypatch):
+    model, images = small((1, 4, 4)).double(), torch.rand(5, 1, 4, 4)
+
+    def gradient(solver):
+        return torch.autograd.grad(model(images, solver).square().sum(), [*model.parameters()])
+
+    whole = gradient(Solver(steps=2))
+    monkeypatch.setattr("ocnode.classification.classifier._floats", lambda _: 100)
+    parted = Solver(steps=2, gradient=Recompute())
+    torch.testing.assert_close(gradient(parted), whole)
+    assert parted.tally.solves == 3 + 1
 
 
 def test_a_refined_model_starts_where_it_was():
@@ -132,6 +145,8 @@ def test_calibration_of_a_few_samples_claims_no_certainty_and_keeps_the_ranking(
     assert calibration(logits)[:, 1].tolist() == pytest.approx([0.25, 0.25, 0.75, 0.75], abs=0.02)
     calibration.fit(logits, 1 - labels)
     assert (calibration(logits)[:, 1].diff() > 0).all()
+    calibration.fit(logits / 1e4, labels)
+    assert calibration(torch.tensor([[0, 1.0]]))[0, 1] < 0.8
 
 
 @pytest.mark.parametrize(("positives", "missed"), [(10, 0), (19, 0), (20, 1), (100, 5)])

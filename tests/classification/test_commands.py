@@ -61,7 +61,7 @@ def test_the_released_cifar_network_has_its_parameters_limits_and_rates(ocnode):
     assert rates == pytest.approx([1, 0.1, 0.1, 0.01, 0.001])
 
 
-def test_new_data_is_scored_with_the_saved_calibration_and_threshold(ocnode):
+def test_new_data_is_scored_with_the_saved_calibration_and_threshold(ocnode, monkeypatch):
     ocnode("fit", *NODULES, "trainer.max_steps=20", "run_dir=run")
     metrics, model = result("run")["metrics"], load("run")
     assert (metrics["val/sensitivity"], metrics["val/threshold"]) == (1, model.threshold)
@@ -86,8 +86,11 @@ def test_new_data_is_scored_with_the_saved_calibration_and_threshold(ocnode):
     assert predicted["file"].equals(scored["file"])
     np.testing.assert_allclose(predicted["probability"], scored["probability"], atol=1e-6)
 
-    again = ocnode("fit", *NODULES, "init_from=run", "data.split_seed=1", "trainer.max_steps=1")
+    few = ("trainer.max_steps=1", "data.batch_size=2", "trainer.limit_test_batches=1")
+    monkeypatch.setattr("ocnode.datamodules.ct.nodules.Nodules.evaluation_batch_size", 1)
+    again = ocnode("fit", *NODULES, "init_from=run", "data.split_seed=1", *few, "run_dir=again")
     assert "have the identifiers of patients" in again.err
+    assert len(pd.read_csv("again/records/predictions.csv")) == 1
 
 
 def test_one_command_runs_and_pools_the_folds(ocnode, jobs_in_process):

@@ -1,0 +1,166 @@
+"""Whether patient labels alone teach the model where the malignant nodule is, on constructed scans.
+
+    python scripts/constructed_scans.py CROPS_FOLDER CHEST --side right [--time 45m] [key=value ...]
+
+Each scan is a block of one real lung with three LIDC crops blended in. A positive scan has a
+malignant nodule and two benign ones of similar diameter; its negative twin has three benign ones.
+No patient's crops are in two parts of the split. All scans share the one lung, which must be the
+`--side` of CHEST that has no tumour. Repeating the command resumes.
+"""
+
+import argparse
+from functools import cache
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pandas as pd
+import torch
+from numpy.random import Generator
+from peers import command
+from scipy import ndimage
+
+from ocnode.classification.samples import Samples
+from ocnode.classification.screening import intervals
+from ocnode.datamodules.ct.preparation import Preparation
+from ocnode.datamodules.ct.sources import find_sources
+from ocnode.datamodules.splits import PARTS
+from ocnode.datamodules.strata import stratified_parts
+from ocnode.training.folder import RunFolder
+
+SPACING, CUBE, CROPS = 1.25, 32, 3
+BLOCK = np.array([64, 80, 80])
+SIMILAR = 1.2  # the largest ratio of a decoy's diameter to the malignant nodule's, or its inverse
+RADIUS, FEATHER = 19.0, 4.0  # of the window through which a crop is blended, in millimetres
+PLACE = ["x_mm", "y_mm", "z_mm"]
+
+
+class Lung:
+    """One lung of a real chest, and the voxels at which a nodule would lie inside it."""
+
+    def __init__(self, chest: Path, side: str) -> None:
+        (source,) = find_sources(chest)
+        scan = Preparation(SPACING, CUBE, "lungs")(source.read()[0], chest)
+        middle = int(scan.points[:, 0].float().mean())
+        voxels, near = scan.voxels.numpy(), np.zeros(scan.voxels.shape, bool)
+        near[tuple(scan.points.numpy().clip(max=np.array(near.shape) - 1).T)] = True
+        inside = near & (ndimage.uniform_filter((voxels < -500).astype(np.float32), 12) > 0.9)
+        half = slice(middle) if side == "left" else slice(middle, None)
+        self.voxels, self.sites = voxels[half], np.argwhere(inside[half])
+
+    def block(self, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
+        """A block, and sites in it of which no cube holds two."""
+        for _ in range(10_000):
+            corner = (rng.choice(self.sites) - BLOCK // 2).clip(0, self.voxels.shape - BLOCK)
+            free, chosen = self.sites - corner, []
+            free = free[((free >= CUBE // 2) & (free <= BLOCK - CUBE // 2)).all(1)]
+            while len(free) and len(chosen) < CROPS:
+                chosen.append(rng.choice(free))
+                free = free[abs(free - chosen[-1]).max(1) >= CUBE]
+            if len(chosen) == CROPS:
+                region = tuple(map(slice, corner, corner + BLOCK))
+                return self.voxels[region].astype(np.float32), rng.permutation(chosen)
+        raise SystemExit(f"The lung has no room for {CROPS} crops.")
+
+
+def blend(block: np.ndarray, crop: np.ndarray, site: np.ndarray) -> None:
+    """Only what is denser than the lung shows, so a crop's padding and depth leave no edge."""
+    offsets = np.indices(crop.shape) - (CUBE - 1) / 2
+    window = ((RADIUS - SPACING * np.linalg.norm(offsets, axis=0)) / FEATHER).clip(0, 1)
+    region = block[tuple(map(slice, site - CUBE // 2, site + CUBE // 2))]
+    region += window * (crop - region).clip(min=0)
+
+
+def matched_sets(crops: pd.DataFrame) -> list[tuple[int, pd.Index]]:
+    """Each malignant crop that has enough benign ones of its size, with those."""
+    benign, sets = crops[crops["label"] == 0], []
+    for row, diameter in crops["diameter_mm"][crops["label"] == 1].items():
+        similar = benign.index[
+            benign["diameter_mm"].between(diameter / SIMILAR, diameter * SIMILAR)
+        ]
+        if len(similar) >= CROPS:
+            sets.append((row, similar))
+    return sets
+
+
+def construct(options: argparse.Namespace, folder: Path) -> None:
+    """Write the scans, labels.csv with a label for each, and sites.csv, which no training reads."""
+    crops, rng = pd.read_csv(options.crops / "labels.csv"), np.random.default_rng(0)
+    labels, patients = crops["label"].to_numpy(), crops["patient_id"].to_numpy(str)
+    parts = stratified_parts(Samples(labels, labels, labels, patients), None, (0.15, 0.25), 0)
+    sources = {source.path.name: source for source in find_sources(options.crops)}
+    lung, centred = Lung(options.chest, options.side), Preparation(SPACING, CUBE, "centre")
+
+    @cache
+    def cube(name: str) -> np.ndarray:
+        return centred(sources[name].read()[0], sources[name].path).voxels.numpy()
+
+    scans, sites = [], []
+    for number, (part, pairs) in enumerate(zip(PARTS, options.pairs, strict=True)):
+        (folder / part).mkdir(parents=True, exist_ok=True)
+        sets = matched_sets(crops[parts == number])
+        for count in range(2 * pairs):
+            (malignant, similar), label = sets[count // 2 % len(sets)], count % 2
+            rows = [malignant] * label + list(rng.choice(similar, CROPS - label, replace=False))
+            name, (block, places) = f"{part}/{count:04}.nii", lung.block(rng)
+            for (_, crop), place in zip(crops.loc[rows].iterrows(), places, strict=True):
+                mirrored = tuple(np.flatnonzero(rng.random(3) < 0.5))
+                blend(block, np.flip(cube(crop["file"]), mirrored), place)
+                lps = dict(zip(PLACE, SPACING * (place - 0.5) * [-1, -1, 1], strict=True))
+                sites.append({"scan": name, **crop, **lps})
+            affine = np.diag([SPACING] * 3 + [1])
+            nibabel.save(nibabel.Nifti1Image(block.round().astype(np.int16), affine), folder / name)
+            scans.append({"file": name, "patient_id": name, "label": label, "split": part})
+    pd.DataFrame(sites).to_csv(folder / "sites.csv", index=False)
+    pd.DataFrame(scans).to_csv(folder / "labels.csv", index=False)
+
+
+def report(sites: pd.DataFrame, tops: pd.DataFrame) -> None:
+    """A hit is a top cube that holds the malignant nodule's centre, and so holds no decoy's."""
+    malignant = sites[sites["scan"].str.startswith("test/") & (sites["label"] == 1)]
+    top = tops.set_index("test/" + tops["file"]).loc[malignant["scan"], PLACE].to_numpy()
+    largest = sites.loc[sites.groupby("scan")["diameter_mm"].idxmax()].set_index("scan")["label"]
+    hits = {
+        "Top cube": abs(top - malignant[PLACE].to_numpy()).max(1) < CUBE * SPACING / 2,
+        "Largest nodule": largest[malignant["scan"]].to_numpy() == 1,
+    }
+
+    def measure(places: torch.Tensor) -> dict[str, float]:
+        return {name: hit[places.numpy()].mean() for name, hit in hits.items()}
+
+    ends = intervals(measure, malignant["patient_id"].to_numpy(str), 2000)
+    print(
+        f"\n{len(malignant)} constructed positive test scans, with {malignant['file'].nunique()} "
+        "different malignant nodules. Intervals resample their patients.\n\n"
+        "| Pick | On the malignant nodule | 95% interval |\n|---|--:|--:|"
+    )
+    for name, hit in hits.items():
+        print(
+            f"| {name} | {hit.mean():.0%} | {ends[name + '_low']:.0%}–{ends[name + '_high']:.0%} |"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("crops", type=Path, help="a folder with a labels.csv that has diameter_mm")
+    parser.add_argument("chest", type=Path, help="a whole chest CT")
+    parser.add_argument("--side", required=True, choices=("left", "right"), help="the patient's")
+    parser.add_argument("--pairs", type=int, nargs=3, default=(400, 30, 100), help="in each part")
+    parser.add_argument("--time", default="45m", help="of training")
+    parser.add_argument("--out", type=Path, default=Path("runs/constructed"))
+    options, keys = parser.parse_known_args()
+
+    scans, run, tops = options.out / "scans", options.out / "run", options.out / "tops.csv"
+    if not (scans / "labels.csv").exists():
+        construct(options, scans)
+    data = (f"data.path={scans}", "data.split=split", "data.lungs=false")
+    data += (f"data.cache={options.out / 'cache'}", "data.augment.mirror=[0,1,2]")
+    training = ("model.optimizer.lr=0.005", f"trainer.max_time={options.time}", *keys)
+    command("fit", "--preset", "nlst", *data, *training, f"run_dir={run}")
+    command("predict", "--run", run, f"data.path={scans / 'test'}", "--out", tops)
+    report(pd.read_csv(scans / "sites.csv"), pd.read_csv(tops))
+    print(f"\nAUC over the test scans: {RunFolder(run).read_result()['metrics']['test/auc']:.3f}")
+
+
+if __name__ == "__main__":
+    main()
