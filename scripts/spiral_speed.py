@@ -40,9 +40,11 @@ class Field(nn.Module):
 
 
 def in_torch(solve: Callable[[], Tensor], field: Field) -> Gradient:
+    weights = list(field.parameters())
+
     def gradient() -> np.ndarray:
         loss = (solve() - TRUTH).square().sum()
-        return torch.autograd.grad(loss, list(field.parameters()))[0].numpy()
+        return torch.autograd.grad(loss, weights)[0].numpy()
 
     return gradient
 

@@ -80,20 +80,21 @@ def integrate(
             )
         return rate, costs
 
-    # Swapping in a module's weights costs time, and eager backpropagation finds them without it.
-    explicit = compile or type(solver.gradient) is not Backprop
-    parameters = field.named_parameters() if explicit and isinstance(field, nn.Module) else ()
-    inputs = dict(parameters), tuple(args)
+    inputs: Args = {}, tuple(args)
     path, costs = None, {}
     if compile and not return_costs and z0.numel() <= SMALL_STATE and not z0.is_complex():
         path = solver.march_natively(
             lambda t, z, args: dynamics(t, z, args[0]),
             z0,
-            ({}, tuple(args)),
+            inputs,
             (nodes[:-1], nodes[1:]),
             key=getattr(field, "__code__", type(field)),
         )
     if path is None:
+        # Swapping in a module's weights costs time, and eager backpropagation needs no such help.
+        explicit = compile or type(solver.gradient) is not Backprop
+        parameters = field.named_parameters() if explicit and isinstance(field, nn.Module) else ()
+        inputs = dict(parameters), tuple(args)
         kept, costs, *_ = solver.solve(dynamics, z0, inputs, nodes, set(outputs))
         states = torch.stack(kept)
     else:
@@ -141,6 +142,8 @@ def _grid(times: Tensor, steps: int) -> tuple[Tensor, list[int]]:
     shares = (times.diff(dim=0) / (times[-1] - times[0])).reshape(len(times) - 1, -1).amax(1)
     # The slack keeps a rounding error from adding a step.
     counts = [max(1, math.ceil(steps * share - 1e-3)) for share in shares.tolist()]
+    if len(counts) == sum(counts):
+        return times, list(range(len(times)))
     interval = [index for index, count in enumerate(counts) for _ in range(count)]
     fraction = times.new_tensor([part / count for count in counts for part in range(count)])
     nodes = times[interval].lerp(times[1:][interval], fraction.view(-1, *[1] * (times.ndim - 1)))
