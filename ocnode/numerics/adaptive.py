@@ -27,6 +27,7 @@ class Attempt(NamedTuple):
     costs: Costs
     last: Stage
     error: Stage
+    halfway: Tensor | None  # the change of the state by the middle, if it was asked for
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class EmbeddedRungeKutta(RungeKutta):
 
     adaptive: ClassVar[bool] = True
     e: ClassVar[tuple[float, ...]]
+    middle: ClassVar[tuple[float, ...] | None] = None  # weights like b, for half of the step
 
     rtol: float = 1e-5
     atol: float = 1e-6
@@ -67,14 +69,24 @@ class EmbeddedRungeKutta(RungeKutta):
         return replace(self, rtol=self.rtol / gain, atol=self.atol / gain, max_steps=max_steps)
 
     def attempt(
-        self, field: Dynamics, start: Tensor, end: Tensor, z: Tensor, args: Args, first: Stage
+        self,
+        field: Dynamics,
+        start: Tensor,
+        end: Tensor,
+        z: Tensor,
+        args: Args,
+        first: Stage,
+        dense: bool = False,
     ) -> Attempt:
         """One step from `start` to `end`. It is the unit that is compiled and recomputed."""
         step, stages = self.advance(field, start, end, z, args, first)
         last = field(end, step.state, args)
         with torch.no_grad():
             error = quadrature(self.e, [*stages, last], end - start, z.dtype)
-        return Attempt(step.state, step.costs, last, error)
+        halfway = None
+        if dense and self.middle:
+            halfway = quadrature(self.middle, [*stages, last], end - start, z.dtype)[0]
+        return Attempt(step.state, step.costs, last, error, halfway)
 
 
 def evaluate(field: Dynamics, t: Tensor, z: Tensor, args: Args) -> Stage:
@@ -93,10 +105,17 @@ class StepControl:
 
     Attributes:
         shares: Where the steps of the latest interval ended, from above 0 to 1.
+        passing: Is shown each step that stands: its two shares, h, z, dz/dt and the attempt.
     """
 
-    def __init__(self, scheme: EmbeddedRungeKutta, field: Dynamics, wrap: Wrapper) -> None:
-        self.scheme, self.field = scheme, field
+    def __init__(
+        self,
+        scheme: EmbeddedRungeKutta,
+        field: Dynamics,
+        wrap: Wrapper,
+        passing: Callable[..., None] | None = None,
+    ) -> None:
+        self.scheme, self.field, self.passing = scheme, field, passing
         self.evaluate, self.attempt = wrap(evaluate, 1), wrap(type(scheme).attempt, scheme.stages)
         self.length = 0.0  # of the next step, for the sample with the longest interval
         self.attempts, self.allowed = 0, scheme.max_steps
@@ -116,20 +135,28 @@ class StepControl:
             count = math.ceil((1 - done) * span / self.length) if span else 1
             share = done + (1 - done) / count if count > 1 else 1.0
             later = start.lerp(end, share) if count > 1 else end
-            trial = self.attempt(self.scheme, self.field, t, later, z, args, first)
+            trial = self.attempt(
+                self.scheme, self.field, t, later, z, args, first, bool(self.passing)
+            )
             ratios = self._ratios(z, trial)
             ratio = _largest(ratios)
             self._resize((share - done) * span, ratio, ceiling)
             self.attempts, ceiling = self.attempts + 1, GROWTH if ratio <= 1 else 1.0
             if ratio <= 1:
+                if self.passing:
+                    self.passing(done, share, later - t, z, first[0], trial)
                 t, done, z, first = later, share, trial.state, trial.last
                 costs = added(costs, trial.costs)
                 self.totals = added(self.totals, {k: x.detach() for k, x in trial.costs.items()})
                 self.shares.append(share)
             if done < 1 and (self.length <= shortest or self.attempts >= self.allowed):
                 raise self.failure(t, ratios, vanished=self.length <= shortest)
-        self.first, self.allowed = first, self.allowed + STEPS_PER_NODE
+        self.first = first
+        self.allow_for(1)
         return Step(z, costs, rate)
+
+    def allow_for(self, nodes: int) -> None:
+        self.allowed += STEPS_PER_NODE * nodes
 
     def cost_size(self, cost: Tensor) -> Tensor:
         """What the error in each entry of a cost is relative to."""
@@ -218,6 +245,10 @@ class Dopri5(EmbeddedRungeKutta):
     )
     b = (35 / 384, 0.0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84)
     e = (71 / 57600, 0.0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
+    middle = (  # Shampine (1986)
+        *(6025192743 / 60171106304, 0.0, 51252292925 / 130801643196, -2691868925 / 90256659456),
+        *(187940372067 / 3189068634112, -1776094331 / 39487288512, 11237099 / 470086768),
+    )
 
 
 class Tsit5(EmbeddedRungeKutta):
@@ -241,4 +272,8 @@ class Tsit5(EmbeddedRungeKutta):
     e = (
         *(-0.00178001105222577714, -0.0008164344596567469, 0.007880878010261995),
         *(-0.1447110071732629, 0.5823571654525552, -0.45808210592918697, 1 / 66),
+    )
+    middle = (
+        *(0.1074123523009687, 0.01135625, 0.395609030560453),
+        *(-0.344752143525936, 1.316185364958165, -1.017060854293651, 0.03125),
     )

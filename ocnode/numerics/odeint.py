@@ -10,8 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from ocnode.errors import OcnodeError
+from ocnode.numerics.adaptive import EmbeddedRungeKutta
+from ocnode.numerics.dense import Dense
 from ocnode.numerics.faults import blow_up
-from ocnode.numerics.gradients import Backprop, GradientMethod
+from ocnode.numerics.gradients import Backprop, GradientMethod, Recompute
 from ocnode.numerics.schemes import RK4, Scheme
 from ocnode.numerics.solver import Solver
 from ocnode.numerics.types import Args, Costs
@@ -41,7 +43,7 @@ def integrate(
             gives each sample its own; the field's t then has the shape (n, 1, ..., 1).
         args: Passed on to the field. Every gradient method differentiates the tensors among them.
         steps: No step is longer than 1/steps of the whole span, and one ends at each output time.
-            By default 100 for a fixed scheme, and 1 for an adaptive one.
+            By default 100 for a fixed scheme, while an adaptive one may step over output times.
         scheme: `RK4()` by default.
         gradient: `Backprop()` by default.
         compile: Whether to use `torch.compile`: on each step, or for a small state on the loop.
@@ -60,12 +62,14 @@ def integrate(
             "as in scheme=Dopri5(rtol=1e-6), and it does not stop at events."
         )
     scheme = scheme or RK4()
+    gradient, z0 = gradient or Backprop(), torch.as_tensor(z0)
+    z0 = z0.to(torch.result_type(z0, 1.0))
+    times = _checked_times(times, z0)
+    dense = _dense(scheme, gradient, times) if steps is None else None
     if steps is None:
         steps = 1 if scheme.adaptive else 100
-    solver = Solver(scheme, steps, gradient or Backprop(), compile, rewrite=True)
-    z0 = torch.as_tensor(z0)
-    z0 = z0.to(torch.result_type(z0, 1.0))
-    nodes, outputs = _grid(_checked_times(times, z0), steps)
+    solver = Solver(dense or scheme, steps, gradient, compile, rewrite=True)
+    nodes, outputs = (times[[0, -1]], [0]) if dense else _grid(times, steps)
 
     def dynamics(t: Tensor, z: Tensor, inputs: Args) -> tuple[Tensor, Costs]:
         weights, extra = inputs
@@ -97,12 +101,25 @@ def integrate(
         inputs = dict(parameters), tuple(args)
         kept, costs, *_ = solver.solve(dynamics, z0, inputs, nodes, set(outputs))
         states = torch.stack(kept)
+        if dense:
+            states = torch.cat([states[:1], *dense.states, states[1:]])
     else:
         states = torch.cat([z0[None], path])
         states = states if len(outputs) == len(nodes) else states[outputs]
     if not states.isfinite().all():
         raise blow_up(partial(scheme.step, dynamics), nodes, z0, inputs)
     return (states, costs) if return_costs else states
+
+
+def _dense(scheme: Scheme, gradient: GradientMethod, times: Tensor) -> Dense | None:
+    """A scheme that interpolates between the first time and the last, where that is possible."""
+    is_shared = times.ndim == 1 and len(times) > 2 and not times.requires_grad
+    if not (isinstance(scheme, EmbeddedRungeKutta) and scheme.middle and is_shared):
+        return None
+    if type(gradient) not in (Backprop, Recompute):  # the adjoint jumps at nodes
+        return None
+    first, *inner, last = times.tolist()
+    return Dense(scheme, [(t - first) / (last - first) for t in inner])
 
 
 def _checked_times(times: Any, z0: Tensor) -> Tensor:
