@@ -72,7 +72,8 @@ def native(function: Callable[..., Any], example: list[Tensor]) -> Callable[...,
 
     mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True, allow_non_fake_inputs=True)
     inputs = [mode.from_tensor(x.clone()) for x in example]
-    with config.patch(CPU_OPTIONS), tracing(TracingContext(mode)), V.set_fake_mode(mode), mode:
+    options = {**CPU_OPTIONS, "cpp.min_chunk_size": 2**14}  # less is not worth waking a thread
+    with config.patch(options), tracing(TracingContext(mode)), V.set_fake_mode(mode), mode:
         graph = make_fx(torch.func.functionalize(function), _decompositions())(*inputs)
         graph.graph.eliminate_dead_code()
         graph.recompile()

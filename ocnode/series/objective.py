@@ -21,8 +21,8 @@ class ShootingLoss:
     """E · (1 + λR), where E is the mean squared error (3.2) over the windows' observed cells.
 
     Each window begins at a state inferred from its own first rows, so a step's cost and the growth
-    of its gradient do not depend on the length of the record. R is the size of the network's
-    weights. As a factor, it holds a noisy fit back more than an exact one, as a prior does.
+    of its gradient do not depend on the length of the record. R is the size of the weights of
+    the network and of the first guess. As a factor, it holds a noisy fit back more than an exact one, as a prior does.
 
     Args:
         window: The observed rows that are scored in a window. Unset, it follows from how fast the
@@ -67,10 +67,11 @@ class ShootingLoss:
         else:
             beyond = (errors.abs() - OUTLIER).relu().square().sum((1, 2))
             loss = ((squares - beyond) / cells).mean()
-        if self.prior and model.law.field:
-            loss = loss * (1 + self.prior / count * _size(model.law.field))
+        loss = loss * (1 + self.prior / count * _size(model))
         return {"loss": loss, "error": (squares / cells).mean()}
 
 
-def _size(network: torch.nn.Module) -> Tensor:
-    return torch.stack([x.square().sum() for x in network.parameters() if x.ndim > 1]).sum()
+def _size(model: Simulator) -> Tensor:
+    network = model.law.field.parameters() if model.law.field else ()
+    matrices = [model.observer.guess[:, :-1], *(x for x in network if x.ndim > 1)]
+    return torch.stack([x.square().sum() for x in matrices]).sum()

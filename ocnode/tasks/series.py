@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -11,7 +10,6 @@ from torch import Tensor
 
 from ocnode.errors import OcnodeError, SolveError, notify
 from ocnode.nn import Field
-from ocnode.numerics.compilation import pays_off
 from ocnode.series import Equations, ShootingLoss, Simulator
 from ocnode.series.evaluation import (
     FLOOR,
@@ -149,15 +147,11 @@ class SeriesTask(Task):
             )
 
     def on_train_start(self) -> None:
-        if self.compiles == "auto":
-            limits = (self.budget.max_seconds, self.budget.max_steps)
-            seconds, steps = (None if x == inf else int(self.compile_gain * x) for x in limits)
-            self.solver = replace(self.solver, compile=pays_off(seconds, steps))
+        super().on_train_start()
         self.model.compiles = self.solver.compile
 
     def objective(self, batch: Batch) -> dict[str, Tensor]:
-        model, records = self.model, self.data.splits["train"]
-        used = self.budget.used if hasattr(self, "budget") else 1.0
+        model, records, used = self.model, self.data.splits["train"], self.budget.used
         windows = self._windows = self.loss.windows(model, records, batch.data.cpu(), used)
         count = max(len(records), len(records.observed) / int(model.scales.horizon))
         length = torch.tensor(float(self.loss.length(model, records, used)), device=self.device)

@@ -38,6 +38,8 @@ class Task(LightningModule):
     mode: ClassVar[Literal["min", "max"]] = "min"
     logged: ClassVar[tuple[str, ...]]  # what it logs besides `monitor.SHARED_KEYS`
     drawn: ClassVar[tuple[str, ...]] = ()  # the names that `figures` may return
+    compile_gain: ClassVar[float] = 1  # how many times sooner than others it earns compiling back
+    solves_may_fail: ClassVar[bool] = False  # whether fixed steps, too, can raise SolveError
     audited_samples: ClassVar[int] = 8  # so few that `blockwise_mean` differentiates every term
     grid_tolerances: ClassVar[dict[str, tuple[float, float]]] = {}  # (atol, rtol) on `results`
 
@@ -148,7 +150,7 @@ class Task(LightningModule):
     def on_train_start(self) -> None:
         if self.compiles == "auto":
             limits = (self.budget.max_seconds, self.budget.max_steps)
-            seconds, steps = (None if limit == inf else int(limit) for limit in limits)
+            seconds, steps = (None if x == inf else int(self.compile_gain * x) for x in limits)
             self.solver = replace(self.solver, compile=pays_off(seconds, steps))
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
@@ -173,7 +175,7 @@ class Task(LightningModule):
             terms = self.objective(batch)
         except SolveError as error:
             fault = self.explain(error, batch)
-        if self.solver.scheme.adaptive and self.trainer.world_size > 1:
+        if (self.solves_may_fail or self.solver.scheme.adaptive) and self.trainer.world_size > 1:
             faults = [""] * self.trainer.world_size  # all ranks must stop, though one alone failed
             torch.distributed.all_gather_object(faults, fault)
             fault = max(faults)
