@@ -58,7 +58,7 @@ class CascadedTanks(Recordings):
     def read(self) -> pd.DataFrame:
         frame = super().read()
         if "u" in frame.columns:  # new data, in the model's own columns
-            return frame.assign(record="new")
+            return frame
         records = []
         for record, split, suffix in (("estimation", "train", "Est"), ("test", "test", "Val")):
             u, y = find_columns(frame, [f"u{suffix}", f"y{suffix}"], self.file)
@@ -84,7 +84,7 @@ class Silverbox(Recordings):
     def read(self) -> pd.DataFrame:
         frame = super().read()
         if len(frame) != self.ROWS:
-            return frame.assign(record="new")
+            return frame
         first, end = 40_650, 127_400
         cut = first + int(0.75 * (end - first))
         test = frame.iloc[cut:end] if self.record == "multisine" else frame.iloc[100:40_575]

@@ -1,7 +1,7 @@
 """The time series in a user's table."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from ocnode.datamodules.times import SECONDS
 from ocnode.errors import OcnodeError, notify
 from ocnode.series.polynomial import affordable_degree
 from ocnode.series.survey import is_complete
-from ocnode.tables import find_columns, numeric_share, write_table
+from ocnode.tables import absent_columns, find_columns, numeric_share, write_table
 from ocnode.tables.wording import listed
 
 Names = list[str] | str | None
@@ -49,7 +49,7 @@ class Recordings(TableFile):
     """
 
     evaluation_batch_size = 1024  # series
-    free_in_evaluation = ("data.forecast",)
+    free_in_evaluation: ClassVar[tuple[str, ...]] = ("data.forecast",)
 
     def __init__(
         self,
@@ -122,12 +122,13 @@ class Recordings(TableFile):
     def load_new(self, split: str) -> None:
         self.frame, about = self.read(), self.description
         self._check_clock(self.frame)
-        frame = self.frame
+        frame, group = self.frame, self.group
         if split == "predict":  # equations may give the start of every state
-            present = {name.strip().casefold() for name in frame.columns}
-            absent = [name for name in about["states"] if name.strip().casefold() not in present]
-            frame = frame.assign(**dict.fromkeys(absent, np.nan))
-        self.table = table = SeriesTable(frame, self.file, self.clock, self.group, about)
+            frame = frame.assign(**dict.fromkeys(absent_columns(frame, about["states"]), np.nan))
+        if group and absent_columns(frame, group) == group:
+            notify(f"{self.file} has no column {listed(group)}, so it is taken as one series.")
+            group = []
+        self.table = table = SeriesTable(frame, self.file, self.clock, group, about)
         if (self.clock.unit if table.has_dates else None) != about["time_unit"]:
             kind = "dates, in its own data.time_unit" if about["time_unit"] else "numbers"
             raise OcnodeError(f"{self.file}: the model was fitted to times that are {kind}.")
@@ -142,8 +143,9 @@ class Recordings(TableFile):
                 ]
         else:
             parts = np.full(len(frame), SPLITS[split])
-            if self.split in frame.columns:
-                parts = labelled(frame[self.split], needs_training=False)[table.order]
+            if self.split and not absent_columns(frame, [self.split]):
+                (name,) = find_columns(frame, [self.split], self.file)
+                parts = labelled(frame[name], needs_training=False)[table.order]
                 notify(f"{self.file}: took the rows that '{self.split}' labels {split}.")
             self.spans = part_spans(table, parts, SPLITS[split], history)
             if not self.spans:

@@ -77,7 +77,8 @@ def native(function: Callable[..., Any], example: list[Tensor]) -> Callable[...,
         graph = make_fx(torch.func.functionalize(function), _decompositions())(*inputs)
         graph.graph.eliminate_dead_code()
         graph.recompile()
-        return compile_fx_inner(graph, inputs, cpp_wrapper=True, is_inference=True).current_callable
+        kernel: Any = compile_fx_inner(graph, inputs, cpp_wrapper=True, is_inference=True)
+    return kernel.current_callable
 
 
 def _rewriting(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:

@@ -1,5 +1,6 @@
 """Forms of two operators that the compiler can fuse, for small networks on a CPU."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -62,7 +63,7 @@ def _lambert(levels: int) -> tuple[list[float], list[float]]:
 
 _LAMBERT = _lambert(12)
 
-DECOMPOSITIONS = {
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.mm.default: _thin_product,
     aten.addmm.default: _thin_affine,
     aten.tanh.default: _tanh,

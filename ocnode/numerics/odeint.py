@@ -85,14 +85,15 @@ def integrate(
         return rate, costs
 
     inputs: Args = {}, tuple(args)
-    path, costs = None, {}
+    costs: Costs = {}
+    path = None
     if compile and not return_costs and z0.numel() <= SMALL_STATE and not z0.is_complex():
         path = solver.march_natively(
             lambda t, z, args: dynamics(t, z, args[0]),
             z0,
             inputs,
             (nodes[:-1], nodes[1:]),
-            key=getattr(field, "__code__", type(field)),
+            key=id(getattr(field, "__code__", type(field))),
         )
     if path is None:
         # Swapping in a module's weights costs time, and eager backpropagation needs no such help.

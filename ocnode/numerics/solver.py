@@ -16,6 +16,7 @@ from ocnode.numerics.schemes import RK4, Scheme
 from ocnode.numerics.types import Args, Dynamics, Solution
 
 MAX_STEPS = 1_000_000
+PIECE = 4096  # steps of a native loop whose small tensors exist at once
 
 
 @dataclass
@@ -93,15 +94,9 @@ class Solver:
         `field(t, z, (args, rest))` from its start to its end, and then applies
         `jump(z, args, rest)`. The time of a `SolveError` counts from the first start.
         """
-        if self._is_native(z):
-            # Whole vectors of lanes cost no more than parts of them, and need few compilations.
-            n = z.shape[-1]
-            lanes = torch.arange(8 if n <= 8 else -(-n // 32) * 32).clamp(max=n - 1)
-            start, *parts = (x if len(lanes) == n else x[..., lanes] for x in (z, *drive))
-            path = self.march_natively(field, start, args, tuple(parts), hash(field), jump)
-            if path is not None:
-                return path[..., :n]
-        states = []
+        if self._is_native(z) and (path := self._march_lanes(field, z, args, drive, jump)):
+            return torch.cat(path)
+        states: list[Tensor] = []
         steps = torch.stack(drive[:2], 1).unbind(), *(part.unbind() for part in drive[2:])
         for times, *rest in zip(*steps, strict=True):
             try:
@@ -137,6 +132,23 @@ class Solver:
             self.tally.solves += 1
             self.tally.calls += len(path) * scheme.stages * (1 + path.requires_grad)
         return path
+
+    def _march_lanes(
+        self, field: Dynamics, z: Tensor, args: Args, drive: Drive, jump: Advance
+    ) -> list[Tensor]:
+        """The pieces of a native `march`, or none."""
+        # Whole vectors of lanes cost no more than parts of them, and need few compilations.
+        n, pieces = z.shape[-1], []
+        lanes = torch.arange(8 if n <= 8 else -(-n // 32) * 32).clamp(max=n - 1)
+        z = z[..., lanes]
+        for parts in zip(*(part.split(PIECE) for part in drive), strict=True):
+            parts = parts if len(lanes) == n else tuple(part[..., lanes] for part in parts)
+            if (path := self.march_natively(field, z, args, parts, hash(field), jump)) is None:
+                return []
+            z = path[-1]
+            pieces.append(path[..., :n].contiguous())
+        self.tally.solves -= len(pieces) - 1
+        return pieces
 
     def _is_native(self, z: Tensor) -> bool:
         is_exact = type(self.gradient) in (Backprop, Recompute)

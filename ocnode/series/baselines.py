@@ -47,7 +47,7 @@ class Baselines(nn.Module):
             design = x[age >= p][:, lag <= p]
             size = np.abs(design).max(0, initial=1e-300)
             solution = np.linalg.lstsq(design / size, y[age >= p])[0] / size[:, None]
-            self.coefficients[lag <= p] = torch.from_numpy(solution)
+            self.coefficients[torch.from_numpy(lag <= p)] = torch.from_numpy(solution)
             fits.append((self._error(validation, interval, history), p, self.coefficients))
         self.coefficients = min(fits)[2]
 
@@ -82,7 +82,7 @@ class Baselines(nn.Module):
 
 
 def _series(windows: Windows) -> zip:
-    return zip(*(x.numpy(force=True) for x in windows[:4]), strict=True)  # type: ignore[attr-defined]
+    return zip(*(x.numpy(force=True) for x in windows[:4]), strict=True)
 
 
 def _interpolate(grid: np.ndarray, times: np.ndarray, values: np.ndarray) -> np.ndarray:

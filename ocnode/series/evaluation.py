@@ -77,11 +77,11 @@ class SimulationErrors(Metric):
     def __init__(self, columns: list[str], with_baselines: bool) -> None:
         super().__init__()
         self.columns, self.with_baselines = columns, with_baselines
-        shapes = {
+        shapes: dict[str, tuple[int, ...]] = {
             "windows": (2,),
             "scaled": (),
             "squares": (3, len(columns)),
-            "cells": len(columns),
+            "cells": (len(columns),),
         }
         for name, shape in shapes.items():
             self.add_state(name, torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")

@@ -98,7 +98,7 @@ class Law(nn.Module):
         """dz/ds, (D, n), from the user's time (1, n), z and the inputs and covariates (m, n)."""
         x = torch.cat([z, known])
         terms = [weights.linear @ x] if self.has_linear else []
-        if self.polynomial:
+        if self.polynomial and weights.polynomial is not None:
             terms.append(weights.polynomial @ self.polynomial.monomials(x))
         if self.field:
             terms.append(self.field.velocity(x.new_zeros(()), x.T, weights.network)[0].T[: len(z)])

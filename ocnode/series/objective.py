@@ -22,7 +22,8 @@ class ShootingLoss:
 
     Each window begins at a state inferred from its own first rows, so a step's cost and the growth
     of its gradient do not depend on the length of the record. R is the size of the weights of
-    the network and of the first guess. As a factor, it holds a noisy fit back more than an exact one, as a prior does.
+    the network and of the first guess. As a factor, it holds a noisy fit back more than an exact
+    one, as a prior does.
 
     Args:
         window: The observed rows that are scored in a window. Unset, it follows from how fast the

@@ -54,6 +54,7 @@ class Simulator(nn.Module):
 
     Attributes:
         refinement: The factor on `steps`, or on the scheme's accuracy, that validation settled on.
+        compiles: Whether simulations are compiled. With None, the long ones are.
         restarts: Whether the state can be inferred in the middle of a series.
     """
 
@@ -81,7 +82,8 @@ class Simulator(nn.Module):
         super().__init__()
         self.columns, self.inputs, self.covariates = list(columns), list(inputs), list(covariates)
         self.history, self.holds, self.time_unit = history, interpolation == "hold", time_unit
-        self.scheme, self.steps, self.refinement, self.compiles = scheme or RK4(), steps, 1, False
+        self.scheme, self.steps, self.refinement = scheme or RK4(), steps, 1
+        self.compiles: bool | None = None
         known, constants = [*inputs, *covariates], constants or {}
         equations = _as_equations(equations, start or {}, columns, known, constants)
         self.hidden = [*(equations.hidden if equations else ())]
@@ -113,7 +115,7 @@ class Simulator(nn.Module):
 
     def solver(self, factor: int | None = None) -> Solver:
         """For evaluation: refined by `factor`, which is `refinement` by default."""
-        solver = Solver(self.scheme, self.steps, compile=self.compiles)
+        solver = Solver(self.scheme, self.steps, compile=bool(self.compiles))
         return solver.refined(factor or self.refinement)
 
     @torch.no_grad()
@@ -232,7 +234,9 @@ class Simulator(nn.Module):
         grid = lay_grid(windows.times, scales.interval, steps)
         if solver is None:
             is_long = grid.row.shape[1] >= COMPILED_STEPS
-            solver = replace(self.solver(), compile=self.compiles or is_long)
+            solver = replace(
+                self.solver(), compile=is_long if self.compiles is None else self.compiles
+            )
 
         def at_steps(rows: Tensor) -> Tensor:
             return rows.gather(1, grid.row[..., None].expand(-1, -1, rows.shape[2]))

@@ -1,12 +1,13 @@
 """The one reader and writer of users' tables."""
 
 from ocnode.tables.format import TableFormat
-from ocnode.tables.lookup import find_columns, numeric_share, numeric_values
+from ocnode.tables.lookup import absent_columns, find_columns, numeric_share, numeric_values
 from ocnode.tables.read import read_table
 from ocnode.tables.write import check_writable, write_table
 
 __all__ = [
     "TableFormat",
+    "absent_columns",
     "check_writable",
     "find_columns",
     "numeric_share",

@@ -22,6 +22,12 @@ def find_columns(frame: pd.DataFrame, names: Sequence[str], path: str | Path) ->
     return [name if name in frame.columns else _match(frame, str(name), path) for name in names]
 
 
+def absent_columns(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
+    """The names that the table has in no spelling."""
+    present = {_folded(column) for column in frame.columns}
+    return [name for name in names if _folded(name) not in present]
+
+
 def _match(frame: pd.DataFrame, name: str, path: str | Path) -> str:
     alike: dict[str, list[str]] = {}
     for column in frame.columns.tolist():

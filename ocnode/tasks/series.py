@@ -19,6 +19,7 @@ from ocnode.series.evaluation import (
     refine_grid,
 )
 from ocnode.series.records import LANES, Records, SeriesError, Windows
+from ocnode.series.simulator import COMPILED_STEPS
 from ocnode.training.batches import Batch
 from ocnode.training.data import DataModule
 from ocnode.training.task import Stage, Task
@@ -130,9 +131,14 @@ class SeriesTask(Task):
             refine_grid(model, self.loss.windows(model, train, centres, used=0))
 
     def prepare(self, data: DataModule) -> None:
-        records = data.splits.get("predict")
-        if records is None or self.model.starts_itself:
-            return
+        model, simulated = self.model, data.splits.get("predict") or data.splits.get("test")
+        steps = len(simulated.times) / min(len(simulated), LANES) if simulated else 0
+        is_long = steps * model.solver().steps >= COMPILED_STEPS
+        model.compiles = (is_long or None) if self.compiles == "auto" else self.compiles
+        if "predict" in data.splits and not model.starts_itself:
+            self._check_starts(data.splits["predict"])
+
+    def _check_starts(self, records: Records) -> None:
         counts = records.observed_offsets.diff()
         for index in (counts == 0).nonzero()[:1, 0].tolist():
             raise OcnodeError(
@@ -148,7 +154,7 @@ class SeriesTask(Task):
 
     def on_train_start(self) -> None:
         super().on_train_start()
-        self.model.compiles = self.solver.compile
+        self.model.compiles = self.solver.compile or self.model.compiles
 
     def objective(self, batch: Batch) -> dict[str, Tensor]:
         model, records, used = self.model, self.data.splits["train"], self.budget.used
@@ -201,7 +207,8 @@ class SeriesTask(Task):
         return scores | {f"constants/{name}": x for name, x in self.model.constants.items()}
 
     def predict(self, batch: Batch) -> dict[str, Tensor]:
-        model, records, runs = self.model, self.data.splits["predict"], {}
+        model, records = self.model, self.data.splits["predict"]
+        runs: dict[int, Tensor] = {}
         lengths = records.offsets.diff().tolist()
         for indices, windows in records.whole(batch.data.cpu()):
             states = model.scales.unscaled(model.run(windows).states[..., : len(model.columns)])
