@@ -24,7 +24,7 @@ MODELS = {
     "resnet": ("model=peers.ScreeningResNetTask", "optimizer=adam", "model.optimizer.lr=0.001"),
 }
 RIVALS = ("resnet", "diameter_mm", "depth_mm")
-BANDS = (0, 6, 9, 13, np.inf)  # of depth, in millimetres
+BANDS = (0, 7, 10, 14, 20, np.inf)  # of depth, in millimetres
 
 
 def depths(folder: Path) -> dict[str, float]:

@@ -9,6 +9,7 @@ model:
   class_path: ocnode.tasks.screening.ScreeningTask
   widths: [8, 16, 32]
   steps: 3
+  horizon: 0.25
 data:
   class_path: ocnode.datamodules.ct.nodules.Nodules
   batch_size: 16
