@@ -86,7 +86,7 @@ class Law(nn.Module):
         parts = scales.states, scales.inputs, scales.context
         return Weights(
             self.linear,
-            self.polynomial.coefficients if self.polynomial else None,
+            self.polynomial.coefficients() if self.polynomial else None,
             self.field.weights(with_costs=False) if self.field else (),
             self.constant_values(),
             torch.cat([part.mean for part in parts])[:, None].to(self.linear),

@@ -1,16 +1,19 @@
 """A polynomial term in the rates, for records whose columns determine them."""
 
 from itertools import combinations_with_replacement
-from math import comb
+from math import comb, inf
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import avg_pool1d
 
 from ocnode.errors import OcnodeError
 
-MAX_DEGREE = 5
+MAX_DEGREE = 7
 TERMS, MAX_TERMS = 64, 1024  # by default, and at most
 ROWS_PER_TERM = 20
+RIDGE = 1e-9
+PACE = 0.1  # the polynomial starts near its best, so it trains more gently than the rest
 REACH = 1.5  # times the training range; beyond it the term is constant, so it cannot blow up
 
 
@@ -21,7 +24,9 @@ def affordable_degree(variables: int, rows: int) -> int:
 
 
 class Polynomial(nn.Module):
-    """C φ(x), with φ all monomials up to `degree`. The batch is on the last axis.
+    """(C₀ + Δ W) φ(x), with φ all monomials up to `degree`. The batch is on the last axis.
+
+    C₀ comes from regression and Δ is trained. W whitens the monomials, which are nearly collinear.
 
     Most laws of mechanics and kinetics are close to a polynomial. A network fits them as well along
     the recorded orbits, but far worse between them.
@@ -29,6 +34,8 @@ class Polynomial(nn.Module):
 
     size: Tensor
     factors: Tensor
+    first: Tensor
+    whitening: Tensor
 
     def __init__(self, variables: int, outputs: int, degree: int) -> None:
         super().__init__()
@@ -40,7 +47,12 @@ class Polynomial(nn.Module):
         monomials = torch.tensor([*combinations_with_replacement(range(variables + 1), degree)])
         self.register_buffer("factors", torch.eye(variables + 1)[monomials.T], persistent=False)
         self.register_buffer("size", torch.ones(variables, 1))
-        self.coefficients = nn.Parameter(torch.zeros(outputs, len(monomials)))
+        self.register_buffer("first", torch.zeros(outputs, len(monomials)))
+        self.register_buffer("whitening", torch.eye(len(monomials)))
+        self.change = nn.Parameter(torch.zeros(outputs, len(monomials)))
+
+    def coefficients(self) -> Tensor:
+        return self.first + PACE * self.change @ self.whitening
 
     def monomials(self, x: Tensor) -> Tensor:
         x = torch.cat([torch.ones_like(x[:1]), (x / self.size).clamp(-REACH, REACH)])
@@ -50,9 +62,24 @@ class Polynomial(nn.Module):
         return product
 
     @torch.no_grad()
-    def fit(self, x: Tensor, rates: Tensor) -> None:
-        """Start from ridge regression of the first outputs on x; a column of each is a sample."""
+    def fit(self, x: Tensor, rates: Tensor, block: int) -> None:
+        """Regress the first outputs on x, with a column of each for every step between rows.
+
+        Only the terms up to the degree with the least AIC take part, now and in training. Means
+        over `block` neighbouring steps cancel most of the noise in their slopes.
+        """
         self.size.copy_(x.abs().amax(1, keepdim=True).clamp(min=1))
-        design = self.monomials(x.to(self.size)).double()
-        gram = design @ design.T + 1e-6 * x.shape[1] * torch.eye(len(design))
-        self.coefficients[: len(rates)] = torch.linalg.solve(gram, design @ rates.T).T
+        block = max(1, min(block, x.shape[1] // (4 * len(self.whitening))))
+        design = avg_pool1d(self.monomials(x.to(self.size)).double(), block)
+        rates, n = avg_pool1d(rates, block), design.shape[1]
+        degrees, least = (1 - self.factors[..., 0]).sum(0), inf
+        for degree in range(1, len(self.factors) + 1):
+            used = design * (degrees <= degree)[:, None]
+            sizes, axes = torch.linalg.eigh(used @ used.T / n)
+            whitening = axes * (sizes.clamp(min=0) + RIDGE).rsqrt() @ axes.T * (degrees <= degree)
+            first = rates @ used.T / n @ whitening @ whitening
+            misses = (first @ used - rates).square().mean(1).clamp(min=1e-12)
+            score = (n * misses.log() + 2 * (degrees <= degree).sum()).sum().item()
+            if score < least:
+                least, self.first[: len(rates)] = score, first
+                self.whitening.copy_(whitening)

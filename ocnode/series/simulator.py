@@ -134,7 +134,7 @@ class Simulator(nn.Module):
 
     @torch.no_grad()
     def fit_polynomial(self, records: Records) -> None:
-        """Start the polynomial from the slopes between neighbouring rows."""
+        """Start the linear term and the polynomial from the slopes between neighbouring rows."""
         if not self.law.polynomial:
             return
         scales, d = self.scales, len(self.columns)
@@ -145,8 +145,14 @@ class Simulator(nn.Module):
             scales.context(records.context)[records.owners],
         )
         x, rates = slopes(records, torch.cat(parts, 1), d)
-        if len(x):
-            self.law.polynomial.fit(x.T, rates.T * scales.unit * (not self.law.equations))
+        if not len(x):
+            return
+        x, rates = x.T, rates.T * scales.unit * (not self.law.equations)
+        if self.law.has_linear:  # it goes on beyond the polynomial's reach
+            A = torch.linalg.lstsq(x.T, rates.T, driver="gelsd", rcond=1e-3).solution.T
+            self.law.linear[:d] += A.to(self.law.linear)
+            rates = rates - A @ x
+        self.law.polynomial.fit(x, rates, block=round((scales.unit / scales.interval).item()))
 
     def check_positive(self, windows: Windows) -> None:
         if self.scales.log and (faults := (windows.states <= 0).nonzero()).numel():
