@@ -4,6 +4,9 @@ defaults:
   - /preset/_series
   - _self_
 
+model:
+  loss:
+    window: 48 # the ringing dies down sooner
 data:
   class_path: ocnode.datamodules.benchmarks.Silverbox
   period: 0.0016384
