@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from ocnode.checkpoint import build
 from ocnode.errors import OcnodeError
 from ocnode.nn import ControlLayers, DoubleSymmetric, Field
 from ocnode.nn.convolution import convolve
@@ -73,6 +74,13 @@ def test_a_dense_field_takes_control_layers_with_a_time_for_each_row():
         own, own_costs = layer.with_costs(times, z, layer.weights())
         assert_exact(velocity[row], own[row])
         assert_exact(costs["divergence"][row], own_costs["divergence"][row])
+
+
+def test_a_recipe_may_name_the_field_inside():
+    inner = {"class_path": "ocnode.nn.mlp.MLP", "init_args": {"width": 5}}
+    arguments = {"dimension": 2, "layers": 3, "field": inner}
+    block = build({"class_path": "ocnode.nn.ControlLayers", "init_args": arguments})
+    assert block.weights()["layers.0.weight"].shape == (3, 5, 2)
 
 
 def test_the_regularisers_are_integrals_over_time():
