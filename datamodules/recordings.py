@@ -95,8 +95,10 @@ class Recordings(TableFile):
         history = self.history or (min(HISTORY, size // 8) if size >= SHORT else 1)
         parts = split_series(table, parts, self.fractions, self.split_by, self.split_seed, history)
         trained = runs_of(table, parts, TRAIN)
-        complete = bool(trained) and is_complete(table.records(trained))
-        is_cut = ((np.diff(parts) != 0) & (np.diff(table.owners) == 0)).any()
+        complete = bool(trained) and is_complete(table.records(trained), self.holds)
+        is_cut = ((np.diff(parts) != 0) & (np.diff(table.owners) == 0)).any() or not all(
+            table.fresh
+        )
         history = self.history or (1 if complete else max(history, 2 if is_cut else 1))
         spans = {part: part_spans(table, parts, part, history) for part in SPLITS.values()}
         if not spans[TRAIN]:
@@ -135,12 +137,6 @@ class Recordings(TableFile):
         history = about["history"]
         if split == "predict":
             self.spans = table.spans
-            if self.forecast:
-                seen = [table.observed(span) for span in table.spans]
-                self.spans = [
-                    (rows[-history] if len(rows) > history else first, end)
-                    for rows, (first, end) in zip(seen, table.spans, strict=True)
-                ]
         else:
             parts = np.full(len(frame), SPLITS[split])
             if self.split and not absent_columns(frame, [self.split]):
@@ -152,6 +148,15 @@ class Recordings(TableFile):
                 raise OcnodeError(f"{self.file} has no observed rows to score.")
         self.splits = {split: table.records(self.spans)}
 
+    def keep_last(self, history: int) -> None:
+        """Begin each series to predict at its last `history` observed rows."""
+        seen = [self.table.observed(span) for span in self.spans]
+        self.spans = [
+            (rows[-history] if len(rows) > history else first, end)
+            for rows, (first, end) in zip(seen, self.spans, strict=True)
+        ]
+        self.splits["predict"] = self.table.records(self.spans)
+
     def size(self, split: str) -> int:
         """Training takes a window around each observed row; evaluation takes whole records."""
         records = self.splits[split]
@@ -160,13 +165,17 @@ class Recordings(TableFile):
         return len(records.observed) * -(-SHORTEST_EPOCH // len(records.observed))
 
     def fetch(self, split: str, indices: Tensor, share: slice, seed: int) -> Tensor:
-        return indices[share] % len(self.splits[split].observed)
+        chosen = indices[share]
+        return chosen % len(self.splits[split].observed) if split == "train" else chosen
 
     def write_predictions(self, outputs: dict[str, Tensor], path: Path) -> None:
         rows = self.table.order[np.concatenate([np.arange(*span) for span in self.spans])]
         columns = {name: np.full(len(self.frame), np.nan) for name in outputs}
         for name, values in outputs.items():
             columns[name][rows] = values.numpy()
+            for first, end in self.spans if self.forecast else ():
+                last = self.table.observed((first, end)).max(initial=first)
+                columns[name][self.table.order[first:last]] = np.nan
         write_table(with_columns(self.frame, columns, self.file), path)
 
     def _check_clock(self, frame: pd.DataFrame) -> None:
@@ -214,5 +223,5 @@ class Recordings(TableFile):
                     f"data.test names the series '{name}', but those of data.group are "
                     f"{listed(table.labels if self.group else [])}."
                 )
-            parts[table.owners == table.labels.index(name)] = TEST
+            parts[(np.array(table.labels) == name)[table.owners]] = TEST
         return parts

@@ -13,7 +13,10 @@ from ocnode.datamodules.times import read_times
 from ocnode.errors import OcnodeError, notify
 from ocnode.series.records import Records
 from ocnode.tables import find_columns, numeric_values
+from ocnode.tables.lookup import folded
 from ocnode.tables.wording import listed
+
+PAUSE = 100  # times both the usual interval and its neighbours
 
 Span = tuple[int, int]
 """Sorted rows of one series, from the first up to the second."""
@@ -39,6 +42,7 @@ class SeriesTable:
     Attributes:
         order: The position in the frame of each sorted row.
         spans, labels: The rows of each series, and what its group column calls it.
+        fresh: Whether it is a series' beginning. What follows a pause counts as a series apart.
     """
 
     def __init__(
@@ -54,17 +58,21 @@ class SeriesTable:
         self.names = [f"series '{label}'" for label in self.labels] if group else ["the series"]
         if clock.column is None:
             assert clock.period is not None
-            times, self.has_dates = clock.period * _sample_numbers(frame, codes, path), False
+            times, kind = clock.period * _sample_numbers(frame, codes, path), "numbers"
             self.time_cells = pd.Series(times)
         else:
             (name,) = find_columns(frame, [clock.column], path)
-            times, self.has_dates = read_times(frame, name, path, clock.unit, clock.date_format)
-            self.time_cells = frame[name]
+            times, kind = read_times(frame, name, path, clock.unit, clock.date_format)
+            self.time_cells, frame = frame[name], frame.assign(**{name: times})  # as an input too
+        if kind == "durations":
+            _check_midnight(times * clock.unit, codes, frame.index, path)
+        self.has_dates = kind == "dates"
         self.order = np.lexsort((times, codes))
         self.times, self.owners = times[self.order], codes[self.order]
         self.rows = frame.index.to_numpy()[self.order]
         self.spans = list(pairwise(np.searchsorted(self.owners, range(len(self.labels) + 1))))
         self._check_repeats()
+        self._check_spellings()
 
         self.states, inputs, covariates = (
             numeric_values(frame, roles[role], path)[self.order]
@@ -72,6 +80,8 @@ class SeriesTable:
         )
         self.seen = np.isfinite(self.states).any(1)
         self.inputs, self.context = self._filled(inputs), self._constant(covariates)
+        self.fresh = np.ones(len(self.spans), bool)
+        self._cut_at_pauses()
 
     def at(self, row: int) -> str:
         """The series and the time of a sorted row, as the user wrote them."""
@@ -88,11 +98,33 @@ class SeriesTable:
             *(x[rows] for x in (self.times, self.states, self.inputs)),
             self.context[owners],
             np.r_[0, np.cumsum(ends - first)],
-            first == np.array(self.spans)[owners, 0],
+            self.fresh[owners] & (first == np.array(self.spans)[owners, 0]),
         )
         times, states, inputs, context, offsets, fresh = map(torch.from_numpy, arrays)
         names = [self.names[owner] for owner in owners]
         return Records(times, states, inputs, context, offsets, fresh, names)
+
+    def _cut_at_pauses(self) -> None:
+        """Nothing is known of a pause, so the stretch after one starts from its own rows."""
+        intervals = np.where(np.diff(self.owners) == 0, np.diff(self.times), 0)
+        if not intervals.any():
+            return
+        padded = np.pad(intervals, 1)
+        usual = np.maximum(np.maximum(padded[:-2], padded[2:]), np.median(intervals[intervals > 0]))
+        cuts = 1 + np.flatnonzero(intervals > PAUSE * usual)
+        cuts = [row for row in cuts if self.seen[row : self.spans[self.owners[row]][1]].any()]
+        if not cuts:
+            return
+        notify(
+            f"{self.path}: simulations start anew after each pause of over {PAUSE} intervals. "
+            f"There are {len(cuts)}, the first before {self.at(cuts[0])}."
+        )
+        firsts = np.union1d([first for first, _ in self.spans], cuts)
+        series = self.owners[firsts]
+        self.labels, self.names = ([x[at] for at in series] for x in (self.labels, self.names))
+        self.context, self.fresh = self.context[series], ~np.isin(firsts, cuts)
+        self.spans = list(pairwise([*firsts, len(self.times)]))
+        self.owners = np.searchsorted(firsts, range(len(self.times)), "right") - 1
 
     def _check_repeats(self) -> None:
         repeats = np.flatnonzero((np.diff(self.times) == 0) & (np.diff(self.owners) == 0))
@@ -105,6 +137,19 @@ class SeriesTable:
                 + ". Merge such rows or, if they are of different series, name the column that "
                 "tells them apart with data.group."
             )
+
+    def _check_spellings(self) -> None:
+        """Two series whose names are nearly equal, and that share no time, may well be one."""
+        seen: dict[str, int] = {}
+        for owner, label in enumerate(self.labels):
+            other = seen.setdefault(folded(label).rstrip("."), owner)
+            spans = [slice(*self.spans[at]) for at in (owner, other)]
+            if other != owner and not np.isin(*(self.times[span] for span in spans)).any():
+                raise OcnodeError(
+                    f"{self.path}: {self.names[other]} (row {self.rows[spans[1].start]}) and "
+                    f"{self.names[owner]} (row {self.rows[spans[0].start]}) differ only in "
+                    "spelling. Spell them alike if they are one series, or further apart if not."
+                )
 
     def _filled(self, inputs: np.ndarray) -> np.ndarray:
         """Inputs whose blanks are bridged as the time between rows is."""
@@ -147,7 +192,7 @@ class SeriesTable:
         last = self.time_cells.iloc[self.order[end - 1]]
         return OcnodeError(
             f"{self.path}: column '{name}' is empty in {self.at(first)} and on to t = {last}. "
-            "Fill it, or leave it out."
+            "Fill it, or fit without it."
         )
 
     def check_observed(self, spans: list[Span]) -> None:
@@ -170,6 +215,17 @@ def _groups(frame: pd.DataFrame, group: list[str], path: Path) -> tuple[np.ndarr
     keys = grouped.size().index
     labels = ["/".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in keys]
     return grouped.ngroup().to_numpy(), labels
+
+
+def _check_midnight(seconds: np.ndarray, codes: np.ndarray, rows: pd.Index, path: Path) -> None:
+    """Sorting would put the morning of a night's recording before its evening."""
+    order = np.argsort(codes, kind="stable")
+    steps = np.where(np.diff(codes[order]) == 0, np.diff(seconds[order]), 0)
+    if seconds.max() < 86400 and (steps < 0).any() and (steps[steps < 0] < -43200).all():
+        raise OcnodeError(
+            f"{path}, row {rows[order[np.argmax(steps < 0) + 1]]}: the clock seems to pass "
+            "midnight. Add the date to each time, or count on past 24:00."
+        )
 
 
 def _sample_numbers(frame: pd.DataFrame, codes: np.ndarray, path: Path) -> np.ndarray:

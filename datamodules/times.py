@@ -16,8 +16,8 @@ SECONDS = {"seconds": 1.0, "minutes": 60.0, "hours": 3600.0, "days": 86400.0}
 
 def read_times(
     frame: pd.DataFrame, name: str, path: Path, unit: float, date_format: str | None
-) -> tuple[np.ndarray, bool]:
-    """Each row's time, and whether it was a date. Dates and durations count `unit` seconds."""
+) -> tuple[np.ndarray, str]:
+    """The times, and whether they are "numbers", or "dates" or "durations" in `unit` seconds."""
     column, where = frame[name], f"{path}, column '{name}'"
     if len(blank := frame.index[column.isna()]):
         raise OcnodeError(f"{where}: rows {listed(blank)} have no time. Fill or delete them.")
@@ -29,12 +29,13 @@ def read_times(
             times = numeric_values(frame, [name], path)[:, 0]
             if len(blank := frame.index[np.isnan(times)]):
                 raise OcnodeError(f"{where}: rows {listed(blank)} have no time.")
-            return times, False
+            return times, "numbers"
         column = _parse(column.astype(str).str.strip(), date_format, where)
     is_date = column.dtype.kind == "M"
     if is_date:
         column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
-    return (column / pd.Timedelta(seconds=1)).to_numpy(np.float64) / unit, is_date
+    seconds = (column / pd.Timedelta(seconds=1)).to_numpy(np.float64)
+    return seconds / unit, "dates" if is_date else "durations"
 
 
 def _is_packed(column: pd.Series) -> bool:
@@ -46,6 +47,8 @@ def _is_packed(column: pd.Series) -> bool:
 def _parse(text: pd.Series, date_format: str | None, where: str) -> pd.Series:
     """The one reading that fits every cell. Day and month are never told apart by guessing."""
     if not date_format and text.str.fullmatch(r"\d+:\d\d(:\d\d([.,]\d+)?)?").all():
+        if (text.str.count(":") == 1).any():
+            notify(f"{where} was read as hours:minutes. For minutes:seconds, put 0: in front.")
         clock = text.str.replace(",", ".").where(text.str.count(":") == 2, text + ":00")
         return pd.to_timedelta(clock)
     formats = [date_format] if date_format else _formats(text)

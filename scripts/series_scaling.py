@@ -40,7 +40,7 @@ def main() -> None:
         table, run = options.folder / "record.csv", options.folder / "run"
         pd.DataFrame({"u": u, "y": lfilter([0, 1], [1, -1.9, 0.92], u)}).to_csv(table, index=False)
         shutil.rmtree(run, ignore_errors=True)
-        keys = "data.period=1 data.inputs=u trainer.max_steps=400 model.compile=true".split()
+        keys = ["data.period=1", "data.inputs=u", "trainer.max_steps=400", "model.compile=true"]
         fit = measured("fit", "--preset", "series", f"data.path={table}", *keys, f"run_dir={run}")
         predict = measured("predict", "--run", run, "--out", options.folder / "predicted.csv")
         if turn:

@@ -17,14 +17,14 @@ from ocnode.training.loggers import save_figures
 
 def validate(arguments: list[str]) -> None:
     with opened("validate", arguments) as (session, notices):
-        source = _restore(session, "val")
+        source = restore(session, "val")
         session.trainer.validate(session.model, datamodule=session.datamodule, verbose=False)
         _report(session, source, notices)
 
 
 def test(arguments: list[str]) -> None:
     with opened("test", arguments) as (session, notices):
-        source = _restore(session, "test")
+        source = restore(session, "test")
         session.model.in_full = True
         session.trainer.test(session.model, datamodule=session.datamodule, verbose=False)
         _report(session, source, notices)
@@ -36,7 +36,7 @@ def predict(arguments: list[str]) -> None:
         if out is None:
             raise OcnodeError("Name the file to write with --out FILE.csv.")
         check_output(out, _locate(session), session.settings())
-        _restore(session, "predict")
+        restore(session, "predict")
         ranks: list[Any] = [trainer.predict(session.model, datamodule=session.datamodule)]
         if trainer.world_size > 1:
             own, ranks = ranks[0], [None] * trainer.world_size
@@ -58,7 +58,7 @@ def _locate(session: Session) -> Path:
     return checkpoint.locate(named)
 
 
-def _restore(session: Session, split: str) -> dict[str, Any]:
+def restore(session: Session, split: str) -> dict[str, Any]:
     """Load the data and the model, and return what the results will have come from."""
     data, path = session.datamodule, _locate(session)
     saved = checkpoint.read(path)
@@ -74,6 +74,7 @@ def _restore(session: Session, split: str) -> dict[str, Any]:
     else:
         _check_same_split(session, record["config"])
         data.load()
+        data.inherit(record["data"]["description"])
         if "data.path" in session.request.keys:
             notify(
                 f"This is the data that the model was fitted to, so only its {split} part counts."

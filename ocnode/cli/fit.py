@@ -140,7 +140,8 @@ class Fit:
         if not (source := self.start or self.config["init_from"]):
             return self.task.build(self.data)
         saved = checkpoint.read(source)
-        if changed := differences(saved["ocnode"]["data"]["description"], self.data.description):
+        self.data.inherit(description := saved["ocnode"]["data"]["description"])
+        if changed := differences(description, self.data.description):
             raise OcnodeError(f"{shown(source)} was trained on other data: {changed}.")
         if not self.start:
             self.data.check_unseen(RunFolder(checkpoint.locate(source).parent).records)

@@ -118,6 +118,7 @@ class StepControl:
         self.scheme, self.field, self.passing = scheme, field, passing
         self.evaluate, self.attempt = wrap(evaluate, 1), wrap(type(scheme).attempt, scheme.stages)
         self.length = 0.0  # of the next step, for the sample with the longest interval
+        self.fewest = 0.0  # steps to an interval
         self.attempts, self.allowed = 0, scheme.max_steps
         self.shares: list[float] = []
         self.first: Stage | None = None
@@ -132,7 +133,7 @@ class StepControl:
         t, done, ceiling, self.shares = start, 0.0, GROWTH, []
         while done < 1:
             # Equal steps to the node leave no sliver before it.
-            count = math.ceil((1 - done) * span / self.length) if span else 1
+            count = math.ceil((1 - done) * max(span / self.length, self.fewest)) if span else 1
             share = done + (1 - done) / count if count > 1 else 1.0
             later = start.lerp(end, share) if count > 1 else end
             trial = self.attempt(

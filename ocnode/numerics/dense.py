@@ -9,6 +9,8 @@ from ocnode.numerics.adaptive import Attempt, EmbeddedRungeKutta, StepControl, u
 from ocnode.numerics.schemes import Scheme
 from ocnode.numerics.types import Args, Dynamics, Step, Wrapper
 
+OUTPUTS_PER_STEP = 8  # at most, or a step could pass over a pulse that the outputs would show
+
 
 class Dense(Scheme):
     """Solves one interval by `scheme`, and collects `states`, in blocks, at the `shares` of it.
@@ -29,6 +31,7 @@ class Dense(Scheme):
     def stepper(self, field: Dynamics, wrap: Wrapper) -> StepControl:
         control = StepControl(self.scheme, field, wrap, self._collect)
         control.allow_for(len(self.shares))
+        control.fewest = len(self.shares) / OUTPUTS_PER_STEP
         return control
 
     def _collect(

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -78,6 +79,8 @@ def integrate(
         else:
             result = field(t, z, *extra)
         rate, costs = result if isinstance(result, tuple) else (result, {})
+        if not isinstance(rate, Tensor):
+            raise OcnodeError(f"The field returned a {type(rate).__name__}. Use torch.stack.")
         if rate.shape != z.shape:
             raise OcnodeError(
                 f"The field returned the shape {tuple(rate.shape)} for a state of {tuple(z.shape)}."
@@ -125,7 +128,7 @@ def _dense(scheme: Scheme, gradient: GradientMethod, times: Tensor) -> Dense | N
 
 def _checked_times(times: Any, z0: Tensor) -> Tensor:
     """The output times as (k) or (k, n, 1, ..., 1), in the type of the state."""
-    given = times if isinstance(times, Tensor) else torch.as_tensor(times, dtype=torch.float64)
+    given = times if isinstance(times, Tensor) else torch.from_numpy(np.array(times, np.float64))
     times = given.to(z0.real.dtype)
     if given.numel() > 1 and (times.to(given) - given).abs().max() > 1e-4 * (
         given.max() - given.min()

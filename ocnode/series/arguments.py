@@ -48,7 +48,7 @@ def windows_from(
             f"Times must rise, from the history on, but in series {sample} "
             f"{times[sample, row]:.10g} is followed by {times[sample, row + 1]:.10g}."
         )
-    fresh = torch.full((n,), history is None)
+    fresh = torch.full((n,), history is None or not model.restarts)
     names = [f"series {sample}" for sample in range(n)]
     return Windows(times, states, inputs, context, fresh, torch.full((n,), -1), names), past
 
@@ -59,14 +59,24 @@ def _times(times: Any, name: str, n: int, model: "Simulator") -> Tensor:
         if times.dtype.kind not in "iuf":
             if model.time_unit is None:
                 raise OcnodeError(f"{name} must be numbers, as the model was fitted to numbers.")
-            since = times.astype("datetime64[ns]") - np.datetime64(0, "s")
-            times = since / np.timedelta64(1, "s") / model.time_unit
+            times = _seconds(times, name) / model.time_unit
         times = torch.from_numpy(times.astype(np.float64))
     if not times.numel() or times.ndim not in (1, 2) or times.shape[:-1] not in ((), (n,)):
         raise OcnodeError(f"{name} must have the shape (k) or ({n}, k), not {tuple(times.shape)}.")
     if not times.isfinite().all():
         raise OcnodeError(f"{name} must be finite.")
     return times.to(model.scales.unit).expand(n, -1)
+
+
+def _seconds(dates: np.ndarray, name: str) -> np.ndarray:
+    import pandas as pd
+
+    try:
+        parsed = pd.to_datetime(dates.ravel(), format="ISO8601", utc=True)
+    except (TypeError, ValueError) as error:
+        raise OcnodeError(f"{name} must be numbers, dates, or text such as 2024-01-31.") from error
+    since = parsed - pd.Timestamp(0, unit="s", tz="UTC")
+    return (since / pd.Timedelta(seconds=1)).to_numpy().reshape(dates.shape)
 
 
 def _array(

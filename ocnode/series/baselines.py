@@ -28,6 +28,7 @@ class Baselines(nn.Module):
         self.register_buffer("coefficients", torch.zeros(size, states, dtype=torch.float64))
 
     def fit(self, train: Records, validation: Records, interval: float, history: int) -> None:
+        device = self.mean.device
         self.mean = train.states.nanmean(0)
         stride, samples = len(train.times) // MAX_ROWS + 1, []
         for _, windows in train.whole(torch.arange(len(train))):
@@ -43,20 +44,21 @@ class Baselines(nn.Module):
         lag = np.r_[np.arange(LAGS[-1]).repeat(d) + 1, np.arange(LAGS[-1] + 1).repeat(a)]
         lag, fits = np.pad(lag, (0, x.shape[1] - len(lag))), []
         for p in (p for p in LAGS if p <= history):
-            self.coefficients = torch.zeros_like(self.coefficients)
+            self.coefficients = torch.zeros_like(self.coefficients, device="cpu")
             design = x[age >= p][:, lag <= p]
             size = np.abs(design).max(0, initial=1e-300)
             solution = np.linalg.lstsq(design / size, y[age >= p])[0] / size[:, None]
             self.coefficients[torch.from_numpy(lag <= p)] = torch.from_numpy(solution)
             fits.append((self._error(validation, interval, history), p, self.coefficients))
         self.coefficients = min(fits)[2]
+        self.to(device)
 
     def linear(self, windows: Windows, interval: float, history: int) -> Tensor:
         """Free runs of the linear model after `history` observed rows, (n, k, d)."""
         mean, coefficients = self.mean.numpy(force=True), self.coefficients.numpy(force=True)
         p, d, runs = LAGS[-1], len(mean), []
         for times, states, inputs, context in _series(windows):
-            shown = np.flatnonzero(np.isfinite(states).any(1))[:history][-1] + 1
+            shown = np.flatnonzero(np.isfinite(states).any(1))[:history].max(initial=0) + 1
             steps = int(np.ceil((times[-1] - times[shown - 1]) / interval))
             grid = times[shown - 1] + interval * np.arange(1 - p, steps + 1)
             y = _interpolate(grid, times[:shown], states[:shown] - mean)

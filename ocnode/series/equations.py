@@ -43,7 +43,7 @@ class Formulas(Equations):
     Arguments:
         rates, start: A formula for each state. A name with spaces stands in backticks.
         observed: The states that columns hold. Any other with a rate is hidden.
-        known: The inputs, covariates and constants.
+        columns, constants: The inputs and covariates, and the unknown constants.
     """
 
     def __init__(
@@ -51,28 +51,45 @@ class Formulas(Equations):
         rates: Mapping[str, str | float],
         start: Mapping[str, str | float],
         observed: Sequence[str],
-        known: Sequence[str],
+        columns: Sequence[str],
+        constants: Sequence[str],
     ) -> None:
+        known = [*columns, *constants]
+        # Columns are found whatever their case, as in the keys that name them.
+        own = {*observed, *known, "t"}
+        spelling = {name.casefold(): name for name in [*observed, *columns] if name not in rates}
+
+        def spelt(name: str) -> str:
+            return name if name in own else spelling.get(name.casefold(), name)
+
+        rates, start = ({spelt(name): text for name, text in x.items()} for x in (rates, start))
         self.hidden = [name for name in rates if name not in observed]
         states = [*observed, *self.hidden]
         for name in start.keys() - set(states):
             raise _unknown(f"model.start names '{name}'", name, states)
         self._rates = {
-            name: _Formula(text, [*states, *known, "t"], f"model.equations.{name}")
+            name: _Formula(text, [*states, *known, "t"], f"model.equations.{name}", spelt)
             for name, text in rates.items()
         }
         self._start = {
-            name: _Formula(text, [*known, "t"], f"model.start.{name}")
+            name: _Formula(text, [*known, "t"], f"model.start.{name}", spelt)
             for name, text in start.items()
         }
         self.used = {
             name for f in [*self._rates.values(), *self._start.values()] for name in f.names
         }
+        # Learnt terms see every state, but equations only those that they name.
+        reached = set(observed) if set(observed) <= rates.keys() else set(states)
+        for _ in self.hidden:
+            reached |= {x for name in reached & rates.keys() for x in self._rates[name].names}
         for name in self.hidden:
             others = [formula for state, formula in self._rates.items() if state != name]
-            if not any(name in formula.names for formula in others):
-                where = f"model.equations has a rate for '{name}', which no other equation uses"
+            if name not in reached or not any(name in formula.names for formula in others):
+                where = f"model.equations has a rate for '{name}', which no column depends on"
                 raise _unknown(where, name, observed)
+        if self.hidden and not rates.keys() & set(observed):
+            where = f"model.equations has rates for {self.hidden}, but none for a column"
+            raise _unknown(where, self.hidden[0], observed)
 
     def rates(self, x: Values) -> dict[str, Tensor]:
         return {name: formula(x) for name, formula in self._rates.items()}
@@ -112,7 +129,10 @@ _SYNTAX = (ast.BinOp, ast.UnaryOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow,
 class _Formula:
     """Arithmetic on names and numbers, and nothing else: a checkpoint holds the text."""
 
-    def __init__(self, text: str | float, names: Sequence[str], key: str) -> None:
+    def __init__(
+        self, text: str | float, names: Sequence[str], key: str, spelt: Callable[[str], str]
+    ) -> None:
+        self._spelt = spelt
         self.names: list[str] = []
         self._allowed, self._key, self._text = names, key, str(text)
         if len(self._text) > MAX_LENGTH:
@@ -139,7 +159,7 @@ class _Formula:
         return self._function(*[x[name] for name in self.names])
 
     def _placeholder(self, match: re.Match) -> str:
-        name = match[1] or match[2]
+        name = self._spelt(match[1] or match[2])
         if match[3]:
             return match[0]
         if name not in self._allowed:

@@ -111,9 +111,12 @@ class SimulationErrors(Metric):
         }
         kinds = ("rmse", "constant_rmse", "linear_rmse")[: 3 if self.with_baselines else 1]
         for at, column in enumerate(self.columns):
+            if not self.cells[at]:
+                if self.with_baselines:
+                    notify(f"'{column}' has no score: it has no test cell after the history.")
+                continue
             for kind, squares in zip(kinds, self.squares, strict=False):
-                if self.cells[at]:
-                    scores[f"{kind}/{column}"] = (squares[at] / self.cells[at]).sqrt()
+                scores[f"{kind}/{column}"] = (squares[at] / self.cells[at]).sqrt()
         return scores
 
     def _errors(self, model: Simulator, windows: Windows, quietly: bool) -> tuple[Tensor, ...]:

@@ -31,8 +31,10 @@ class Observer(nn.Module):
 
     def fit_starts_of(self, records: Records) -> None:
         """Give each series that begins among `records` an initial state of its own."""
-        self.keys = records.keys[records.fresh].unique()
-        self.shifts = nn.Parameter(self.gain.new_zeros(len(self.keys), len(self.gain)))
+        keys = records.keys[records.fresh].unique()
+        if not torch.equal(keys, self.keys):
+            self.keys = keys
+            self.shifts = nn.Parameter(self.gain.new_zeros(len(keys), len(self.gain)))
 
     def first_state(self, y: Tensor, known: Tensor) -> Tensor:
         """The guess, (n, D), from y (n, d) with NaN for blanks, and the known values (n, m)."""

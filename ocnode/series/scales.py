@@ -45,11 +45,13 @@ class Scales(nn.Module):
         interval: The typical time between rows, which one step of the coarsest grid covers.
         unit: The user's time in one unit of the solver's.
         horizon: The observed rows in a window that shows the dynamics.
+        counts_from_zero: Whether the times look like those since an event, such as a dose.
     """
 
     interval: Tensor
     unit: Tensor
     horizon: Tensor
+    counts_from_zero: Tensor
 
     def __init__(self, observed: int, hidden: int, inputs: int, covariates: int, log: bool) -> None:
         super().__init__()
@@ -59,9 +61,12 @@ class Scales(nn.Module):
         self.register_buffer("interval", torch.ones((), dtype=torch.float64))
         self.register_buffer("unit", torch.ones((), dtype=torch.float64))
         self.register_buffer("horizon", torch.tensor(HORIZONS[0]))
+        self.register_buffer("counts_from_zero", torch.tensor(False))
 
     def fit(self, records: Records, standardise: bool = True) -> None:
         self.interval.fill_(typical_interval(records))
+        first, last = records.times[records.offsets[:-1]], records.times[records.offsets[1:] - 1]
+        self.counts_from_zero.copy_(((first >= 0) & (first < last / 2))[records.fresh].all())
         if not standardise:
             return
         self.states.fit(records.states.log() if self.log else records.states)

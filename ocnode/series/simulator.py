@@ -55,6 +55,7 @@ class Simulator(nn.Module):
     Attributes:
         refinement: The factor on `steps`, or on the scheme's accuracy, that validation settled on.
         compiles: Whether simulations are compiled. With None, the long ones are.
+        trained_on: The `Records.keys` of the records that these weights have seen.
         restarts: Whether the state can be inferred in the middle of a series.
     """
 
@@ -84,6 +85,7 @@ class Simulator(nn.Module):
         self.history, self.holds, self.time_unit = history, interpolation == "hold", time_unit
         self.scheme, self.steps, self.refinement = scheme or RK4(), steps, 1
         self.compiles: bool | None = None
+        self.trained_on: set[int] = set()
         known, constants = [*inputs, *covariates], constants or {}
         equations = _as_equations(equations, start or {}, columns, known, constants)
         self.hidden = [*(equations.hidden if equations else ())]
@@ -98,10 +100,11 @@ class Simulator(nn.Module):
         self.baselines = Baselines(len(columns), len(inputs), len(covariates))
 
     def get_extra_state(self) -> Tensor:
-        return torch.tensor(self.refinement)
+        return torch.tensor([self.refinement, *sorted(self.trained_on)])
 
     def set_extra_state(self, state: Tensor) -> None:
-        self.refinement = int(state)
+        self.refinement, *keys = state.tolist()
+        self.trained_on = set(keys)
 
     @property
     def constants(self) -> dict[str, float]:
@@ -139,12 +142,11 @@ class Simulator(nn.Module):
             return
         scales, d = self.scales, len(self.columns)
         parts = (
-            scales.scaled(records.states),
             records.states.new_zeros(len(records.times), len(self.hidden)),
             scales.inputs(records.inputs),
             scales.context(records.context)[records.owners],
         )
-        x, rates = slopes(records, torch.cat(parts, 1), d)
+        x, rates = slopes(records, scales.scaled(records.states), torch.cat(parts, 1), self.holds)
         if not len(x):
             return
         x, rates = x.T, rates.T * scales.unit * (not self.law.equations)
@@ -219,9 +221,11 @@ class Simulator(nn.Module):
         inputs, d = windows.inputs[:, 0], y.shape[1]
         known = torch.cat([self.scales.inputs(inputs), self.scales.context(windows.context)], 1)
         z = self.observer.first_state(y, known.to(y))
+        started = windows.fresh.new_tensor([s in self.law.started for s in self.law.states])
+        if started[d if as_given else 0 :].any():
+            self._check_origin(windows)
         if self.law.started:
             x = self.law.start(windows.times[:, 0], torch.cat([inputs, windows.context], 1).T).T
-            started = windows.fresh.new_tensor([s in self.law.started for s in self.law.states])
             used = windows.fresh[:, None] & started
             x = torch.where(used, x, 1)
             given = torch.cat([self.scales.scaled(x[:, :d]), self.scales.states(x)[:, d:]], 1)
@@ -229,7 +233,15 @@ class Simulator(nn.Module):
         is_given = windows.fresh & (self.starts_itself and not as_given)
         observed = torch.where(y.isnan() | is_given[:, None], z[:, :d], y)
         is_fitted, shifts = self.observer.fitted(windows)
-        return torch.cat([observed, z[:, d:]], 1) + shifts, is_given | is_fitted
+        return torch.cat([observed, z[:, d:]], 1) + shifts * ~started, is_given | is_fitted
+
+    def _check_origin(self, windows: Windows) -> None:
+        late = windows.fresh & (windows.times[:, 0] != 0) & self.scales.counts_from_zero
+        for sample in late.nonzero()[:1, 0].tolist():
+            raise OcnodeError(
+                f"The equations start at t = 0, but {windows.names[sample]} begins at "
+                f"{windows.times[sample, 0]:.6g}. Add a row at 0, or shift the times."
+            )
 
     def _solve(
         self, windows: Windows, z: Tensor, y: Tensor, shown: Tensor, solver: Solver | None
@@ -299,7 +311,7 @@ def _as_equations(
         if start:
             raise OcnodeError("With a class as model.equations, its `start` replaces model.start.")
         return equations
-    formulas = Formulas(equations or {}, start, columns, [*known, *constants])
+    formulas = Formulas(equations or {}, start, columns, known, list(constants))
     for name in constants.keys() - formulas.used:
         raise OcnodeError(f"model.constants names '{name}', which no equation uses.")
     return formulas if equations or start else None

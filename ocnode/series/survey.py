@@ -38,22 +38,23 @@ def time_scale(records: Records, states: Tensor) -> tuple[float, float]:
     return found
 
 
-def slopes(records: Records, x: Tensor, states: int) -> tuple[Tensor, Tensor]:
-    """x, (N, m), midway between a sample of filled rows, and the rates of its first `states`."""
-    pairs = ((records.owners.diff() == 0) & x.diff(dim=0).isfinite().all(1)).nonzero()[:, 0]
+def slopes(records: Records, states: Tensor, known: Tensor, hold: bool) -> tuple[Tensor, Tensor]:
+    """(states, known) midway between some neighbouring filled rows, and the states' rates."""
+    pairs = ((records.owners.diff() == 0) & states.diff(dim=0).isfinite().all(1)).nonzero()[:, 0]
     before = pairs[:: len(pairs) // SAMPLE + 1]
-    change, time = x[before + 1] - x[before], records.times[before + 1] - records.times[before]
-    return x[before] + change / 2, change[:, :states] / time[:, None]
+    change, time = states[before + 1] - states[before], records.times.diff()[before, None]
+    known = known[before] if hold else (known[before] + known[before + 1]) / 2
+    return torch.cat([states[before] + change / 2, known], 1), change / time
 
 
-def is_complete(records: Records) -> bool:
+def is_complete(records: Records, hold: bool) -> bool:
     """Whether the observed states, inputs and covariates determine the states' rates.
 
     Ridge regression on random features must explain 99% of each rate's variance, on rows that it
     has not seen. It fails for noisy states too, which gain from a history just as hidden ones do.
     """
-    known = torch.cat([records.states, records.inputs, records.context[records.owners]], 1)
-    x, rates = slopes(records, known, records.states.shape[1])
+    known = torch.cat([records.inputs, records.context[records.owners]], 1)
+    x, rates = slopes(records, records.states, known, hold)
     if len(x) < 50 or records.states.isnan().any():
         return False
     x, rates = _standardised(x), _standardised(rates)

@@ -24,18 +24,18 @@ def find_columns(frame: pd.DataFrame, names: Sequence[str], path: str | Path) ->
 
 def absent_columns(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
     """The names that the table has in no spelling."""
-    present = {_folded(column) for column in frame.columns}
-    return [name for name in names if _folded(name) not in present]
+    present = {folded(column) for column in frame.columns}
+    return [name for name in names if folded(name) not in present]
 
 
 def _match(frame: pd.DataFrame, name: str, path: str | Path) -> str:
     alike: dict[str, list[str]] = {}
     for column in frame.columns.tolist():
-        alike.setdefault(_folded(column), []).append(column)
-    matches = alike.get(_folded(name), [])
+        alike.setdefault(folded(column), []).append(column)
+    matches = alike.get(folded(name), [])
     if len(matches) == 1:
         return matches[0]
-    keys = difflib.get_close_matches(_folded(name), alike)
+    keys = difflib.get_close_matches(folded(name), alike)
     near = matches or [column for key in keys for column in alike[key]]
     raise OcnodeError(
         f"{path} has no column '{name}'. "
@@ -81,5 +81,5 @@ def _parse(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(values), ~np.asarray(is_number.fill_null(True))
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from math import inf
+from math import inf, nan
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import torch
@@ -118,9 +118,6 @@ class SeriesTask(Task):
             )
         model.fit_scales(train, self.standardises)
         model.fit_polynomial(train)
-        model.baselines.fit(train, data.splits["val"], model.scales.interval.item(), model.history)
-        if self.fits_starts:
-            model.observer.fit_starts_of(train)
         if self.hparams["hidden"] is None and model.hidden and not self.hparams["equations"]:
             notify(
                 f"The columns do not determine their own rates, so {HIDDEN} hidden states are "
@@ -130,13 +127,30 @@ class SeriesTask(Task):
             centres = torch.linspace(0, len(train.observed) - 1, LANES).long()
             refine_grid(model, self.loss.windows(model, train, centres, used=0))
 
-    def prepare(self, data: DataModule) -> None:
+    def prepare(self, data: Any) -> None:
         model, simulated = self.model, data.splits.get("predict") or data.splits.get("test")
         steps = len(simulated.times) / min(len(simulated), LANES) if simulated else 0
         is_long = steps * model.solver().steps >= COMPILED_STEPS
         model.compiles = (is_long or None) if self.compiles == "auto" else self.compiles
+        if "predict" not in data.splits:
+            self._note_leaks(data.splits)
+        elif data.forecast and model.restarts:
+            data.keep_last(model.history)
         if "predict" in data.splits and not model.starts_itself:
             self._check_starts(data.splits["predict"])
+        if self.fits_starts and "train" in data.splits:
+            model.observer.fit_starts_of(data.splits["train"])
+
+    def _note_leaks(self, splits: dict[str, Records]) -> None:
+        own = set(splits["train"].keys.tolist()) if "train" in splits else set()
+        before = self.model.trained_on - own
+        for split in sorted(splits.keys() - {"train"}):
+            pairs = zip(splits[split].names, splits[split].keys.tolist(), strict=True)
+            if seen := [name for name, key in pairs if key in before]:
+                notify(
+                    f"The weights were trained on {len(seen)} of the {split} records, first "
+                    f"{seen[0]}, so those scores are not of held-out data."
+                )
 
     def _check_starts(self, records: Records) -> None:
         counts = records.observed_offsets.diff()
@@ -154,7 +168,11 @@ class SeriesTask(Task):
 
     def on_train_start(self) -> None:
         super().on_train_start()
-        self.model.compiles = self.solver.compile or self.model.compiles
+        model, splits = self.model, self.data.splits
+        model.compiles = self.solver.compile or model.compiles
+        model.trained_on |= set(splits["train"].keys.tolist())
+        interval = model.scales.interval.item()
+        model.baselines.fit(splits["train"], splits["val"], interval, model.history)
 
     def objective(self, batch: Batch) -> dict[str, Tensor]:
         model, records, used = self.model, self.data.splits["train"], self.budget.used
@@ -209,9 +227,14 @@ class SeriesTask(Task):
     def predict(self, batch: Batch) -> dict[str, Tensor]:
         model, records = self.model, self.data.splits["predict"]
         runs: dict[int, Tensor] = {}
+        forecasts = self.data.forecast  # type: ignore[attr-defined]
         lengths = records.offsets.diff().tolist()
         for indices, windows in records.whole(batch.data.cpu()):
-            states = model.scales.unscaled(model.run(windows).states[..., : len(model.columns)])
+            history = windows.times.shape[1] if forecasts else model.history
+            late = windows.states.isfinite().any(2).cumsum(1) > history
+            windows = windows._replace(states=windows.states.masked_fill(late[..., None], nan))
+            run = model.run(windows, history=history, as_given=forecasts)
+            states = model.scales.unscaled(run.states[..., : len(model.columns)])
             runs |= {i: run[: lengths[i]] for i, run in zip(indices.tolist(), states, strict=True)}
         rows = torch.cat([runs[index] for index in sorted(runs)])
         return {f"predicted_{name}": x for name, x in zip(model.columns, rows.T, strict=True)}

@@ -50,6 +50,9 @@ class DataModule(LightningDataModule):
         """Read data that the model was not trained on as `split`, following `description`."""
         raise NotImplementedError
 
+    def inherit(self, description: dict[str, Any]) -> None:
+        """After `load`, take over what was inferred from the data when saved weights were made."""
+
     def fetch(self, split: str, indices: Tensor, share: slice, seed: int) -> Any:
         """This rank's `share` of the samples at `indices`, collated.
 

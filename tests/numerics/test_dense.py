@@ -11,7 +11,7 @@ from ocnode.numerics import Backprop, Dopri5, Recompute, Tsit5
 @pytest.mark.parametrize("gradient", [Backprop(), Recompute()])
 @pytest.mark.parametrize("pair", [Dopri5, Tsit5])
 @pytest.mark.parametrize("direction", [1, -1])
-def test_many_outputs_cost_no_steps_and_keep_the_accuracy(pair, gradient, direction):
+def test_many_outputs_cost_few_steps_and_keep_the_accuracy(pair, gradient, direction):
     calls = []
 
     def field(t, z, a):
@@ -26,3 +26,11 @@ def test_many_outputs_cost_no_steps_and_keep_the_accuracy(pair, gradient, direct
     exact = (a * times.sin()).exp()
     assert_close(found, exact, rtol=4e-7, atol=0)
     assert_close(*(torch.autograd.grad(z.sum(), a) for z in (found, exact)), rtol=1e-6, atol=0)
+
+
+def test_a_pulse_that_the_outputs_show_is_not_stepped_over():
+    def pulse(t, z):
+        return ((t > 3) & (t < 3.5)) + 0 * z
+
+    found = integrate(pulse, torch.zeros(1), torch.linspace(0, 10, 201), scheme=Dopri5())
+    assert found[-1].item() == pytest.approx(0.5, abs=1e-3)

@@ -76,7 +76,7 @@ def test_a_fitted_first_state_overrules_a_wrong_first_row(ocnode, table):
     first.assign(y=first["y"] + (first["t"] == 0)).to_csv("off.csv", index=False)
     keys = "model.equations={y: 3*u - y/2}", "model.initial=fitted", "data.fractions=[0,0]"
     keys += ("model.optimizer.lr=0.05",)
-    ocnode(*FIT, "data.path=off.csv", *keys, "trainer.max_steps=60", "run_dir=run")
+    ocnode(*FIT, "data.path=off.csv", *keys, "trainer.max_steps=80", "run_dir=run")
     ocnode("predict", "--run", "run", "--out", "out.csv")
     decay = np.exp(-first["t"] / 2)  # least squares spreads the error of 1 along this curve
     wanted = first["y"] + decay / decay.pow(2).sum()
@@ -126,3 +126,20 @@ def test_the_spiral_study_starts_both_approaches_alike(table, capsys):
     ]
     assert first[0] == pytest.approx(first[1], rel=0.01)
     assert Path("study/extrapolation.png").stat().st_size > 0
+
+
+def test_a_known_start_serves_new_doses_and_forecasts_and_needs_time_zero(ocnode, table):
+    law = "model.equations={gut: -gut, y: gut}", "model.start={gut: u, y: 0}"
+    ocnode(*FIT, "data.path=series.csv", *law, "trainer.max_steps=1", "run_dir=run")
+    predict = "predict", "--run", "run", "data.path=new.csv", "--out", "out.csv"
+    Path("new.csv").write_text("t,u\n0,2\n1,2\n")
+    ocnode(*predict)
+    assert pd.read_csv("out.csv")["predicted_y"][1] == pytest.approx(2 - 2 / np.e, rel=1e-3)
+    Path("new.csv").write_text("t,u,y\n0,2,0\n1,2,5\n2,2,\n")
+    ocnode(*predict, "data.forecast=true")
+    wanted = [np.nan, 5, 5 + 2 / np.e - 2 / np.e**2]
+    assert pd.read_csv("out.csv")["predicted_y"].tolist() == pytest.approx(
+        wanted, 1e-3, nan_ok=True
+    )
+    Path("new.csv").write_text("t,u,y\n1,2,5\n2,2,\n")
+    assert "Add a row at 0" in ocnode(*predict, status=1).err

@@ -94,6 +94,8 @@ def test_blank_inputs_are_bridged_and_one_cell_gives_a_covariate(load):
         ("id,t,y\na,0,1\nb,2,1\nb,2,3\n", {"group": "id"}, "rows 3 and 4 .* series 'b' at t = 2"),
         ("t,y,z\n0,1,\n1,2,\n", {"states": ["y", "z"]}, "'z' is empty in the series at t = 0"),
         ("id,t,y,u\na,0,1,1\nb,7,1,\n", {"group": "id", "inputs": "u"}, "series 'b' at t = 7"),
+        ("id,t,y\nAb,0,1\nab,1,1\nAb,2,3\n", {"group": "id"}, "differ only in spelling"),
+        ("t,y\n23:00,1\n23:30,2\n00:10,3\n", {}, "row 4: the clock seems to pass midnight"),
         ("t,y,c\n0,1,1\n1,2,2\n", {"covariates": "c"}, "belongs in data.inputs"),
         ("t,y\n0,1\n,2\n", {}, "rows 3 have no time"),
         ("t,y\n01/02/2024,1\n01/03/2024,2\n", {}, "day or the month first"),
@@ -130,3 +132,18 @@ def test_the_benchmarks_keep_their_own_splits(shared):
     whole = torch.cat([box.splits[split].states[:, 0] for split in ("train", "test")])
     assert len(box.splits["train"].times) == 65062
     assert whole.tolist() == pytest.approx(pd.read_csv(path)["V2"][40650:127400].tolist())
+
+
+def test_a_long_pause_begins_a_new_record(load):
+    table = oscillators(1, 200)
+    table.loc[100:, "t"] += 86400
+    records = load(table, states=["x", "v"], fractions=(0, 0)).splits["train"]
+    assert (records.offsets.tolist(), records.fresh.tolist()) == ([0, 100, 200], [True, False])
+
+
+def test_held_inputs_explain_their_own_steps(load):
+    u, y = np.random.default_rng(0).normal(size=300), np.zeros(300)
+    for k in range(299):
+        y[k + 1] = u[k] + (y[k] - u[k]) * np.exp(-0.1)
+    data = load(pd.DataFrame({"u": u, "y": y}), period=0.1, inputs="u", interpolation="hold")
+    assert data.description["complete"]

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from ocnode import integrate
 from ocnode.errors import OcnodeError
 from ocnode.numerics import Adjoint, Backprop, Dopri5, Recompute, Solver
 from ocnode.series import Equations, ShootingLoss, Simulator
@@ -78,6 +79,10 @@ def test_a_hidden_compartment_starts_from_a_covariate():
     t = tensor([0, 1, 4])
     found = model.simulate(t, [[0]], context=[[3]])[0, :, 0]
     assert_close(found, 4 * ((-t / 2).exp() - (-2 * t).exp()), rtol=1e-6, atol=0)
+    assert_close(
+        model.simulate(t[1:], found[None, 1:2], context=[[3]], history=([0], [[[0]]]))[0, :, 0],
+        found[1:],
+    )
     assert model.constants == pytest.approx({"ka": 2, "lambda": 0.5})
 
 
@@ -181,9 +186,12 @@ def test_formulas_are_arithmetic_on_known_names(formula, message):
         exact({"y": formula}, constants={"k": 1})
 
 
-def test_a_misspelt_state_is_not_taken_for_a_hidden_one():
-    with pytest.raises(OcnodeError, match="Did you mean 'y'"):
-        exact({"Y": "-y"})
+def test_equations_find_columns_whatever_their_case_but_not_misspelt():
+    assert exact({"X": "-Y", "Y": "X"}, ("x", "y")).hidden == []
+    with pytest.raises(OcnodeError, match="Did you mean 'level'"):
+        exact({"levl": "-level"}, ["level"])
+    with pytest.raises(OcnodeError, match="none for a column"):
+        exact({"a": "-b", "b": "a"})
 
 
 def test_the_linear_baseline_recovers_a_linear_system():
@@ -193,3 +201,18 @@ def test_the_linear_baseline_recovers_a_linear_system():
     records, model = record(list(range(200)), y.tolist(), u.tolist()), Simulator(["y"], ["u"])
     model.baselines.fit(records, records, interval=1, history=4)
     assert_close(model.baselines.linear(whole(records), 1, 4)[0, 4:], records.states[4:])
+
+
+def test_the_polynomial_starts_at_the_law_and_its_degree():
+    def pendulum(t, z):
+        return torch.stack([z[1], -z[0] - z[0] ** 3 - z[1] / 5])
+
+    times = torch.linspace(0, 20, 1000, dtype=torch.float64)
+    states = integrate(pendulum, tensor([1.5, 0]), times) + 1e-3 * torch.randn(1000, 2)
+    records = record(times.tolist(), states.tolist())
+    model = Simulator(["x", "v"], field=None, degree=5)
+    model.fit_scales(records)
+    model.fit_polynomial(records)
+    assert model.law.polynomial.first.any(0).sum() == 10  # the monomials up to cubes
+    other = integrate(pendulum, tensor([0, -1]), times[:200])
+    assert_close(model.simulate(times[:200], other[:1])[0], other, rtol=0, atol=0.01)
