@@ -121,6 +121,14 @@ class Recordings(TableFile):
             "degree": affordable_degree(variables, len(self.splits["train"].times) * complete),
         }
 
+    def inherit(self, description: dict[str, Any]) -> None:
+        if "history" not in description:  # another task's
+            return
+        if self.history is None and description["history"] != self.description["history"]:
+            self.history = description["history"]
+            self.load()
+        self.description |= {key: description[key] for key in ("complete", "degree")}
+
     def load_new(self, split: str) -> None:
         self.frame, about = self.read(), self.description
         self._check_clock(self.frame)

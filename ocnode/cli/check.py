@@ -7,7 +7,7 @@ from typing import Any
 
 from ocnode.cli.check_figure import draw
 from ocnode.cli.check_report import faults, report, verdict
-from ocnode.cli.evaluate import _restore
+from ocnode.cli.evaluate import restore
 from ocnode.cli.parser import Session, opened
 from ocnode.cli.summary import shown
 from ocnode.errors import OcnodeError, notify
@@ -27,7 +27,7 @@ class CheckFailed(OcnodeError):
 
 def main(arguments: list[str]) -> None:
     with opened("check", arguments) as (session, notices):
-        source, task = _restore(session, "train"), session.model
+        source, task = restore(session, "train"), session.model
         task.trainer = session.trainer
         # A saved `compile: true` is not worth the wait, unless it is asked for again.
         found = audit(task, task.solver.compile and "model.compile" in session.request.keys)

@@ -17,9 +17,8 @@ FIT = ("fit", *KEYS.split(), "wandb.mode=disabled", "data.batch_size=8", "model.
 
 
 @pytest.fixture
-def table(workplace, monkeypatch):
+def table(workplace):
     """y′ = 3u − y/2, for five series with their own times, starts and constant inputs."""
-    monkeypatch.setattr("ocnode.tasks.series.SeriesTask.figures", lambda *_: {})
     rng, parts = np.random.default_rng(0), []
     for number in range(5):
         t = np.r_[0, rng.uniform(0.3, 0.7, 4 + number % 2).cumsum()].round(3)
@@ -117,7 +116,8 @@ def test_the_audit_passes_backpropagation_and_fails_a_loose_adjoint(ocnode, tabl
     )
 
 
-def test_the_spiral_study_starts_both_approaches_alike(table, capsys):
+def test_the_spiral_study_starts_both_approaches_alike(workplace, monkeypatch):
+    monkeypatch.setattr("ocnode.tasks.series.SeriesTask.figures", lambda *_: {})
     spiral_study.main(
         ["study", "--seeds", "1", "trainer.max_steps=2", "data.points=6", "model.steps=4"]
     )
@@ -143,3 +143,14 @@ def test_a_known_start_serves_new_doses_and_forecasts_and_needs_time_zero(ocnode
     )
     Path("new.csv").write_text("t,u,y\n1,2,5\n2,2,\n")
     assert "Add a row at 0" in ocnode(*predict, status=1).err
+
+
+def test_fine_tuning_keeps_the_shape_refits_the_baselines_and_names_a_leak(ocnode, table):
+    keys = "trainer.max_steps=1", "data.path=series.csv"
+    ocnode(*FIT, *keys, "data.history=2", "data.test==s0", "run_dir=first")
+    tuned = ocnode(*FIT, *keys, "data.test==s1", "init_from=first", "run_dir=second")
+    assert "trained on 1 of the test records, first series '=s1'" in tuned.err
+    first, second = load("first"), load("second")
+    assert second.history == 2
+    assert second.baselines.mean != first.baselines.mean
+    ocnode("test", "--run", "second")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from ranks import on_two_ranks
 from runs import (
     CONTROL,
     SCANS,
@@ -25,18 +26,24 @@ from ocnode.cli.dashboard import workspace
 from ocnode.cli.presets import groups, options
 from ocnode.training.monitor import SHARED_KEYS
 
+SERIES = "data.path=table.csv data.period=1 data.states=a data.inputs=b data.history=2"
 # The keys of a small run, by preset.
 CASES = {
     "density": (*TABLE, *SMALL),
     "moons": ("--preset", "moons", *SMALL, "data.batch_size=32", "data.rows=50"),
     "agents": ("--preset", "agents", "data.path=scene.yaml", *CONTROL, "model.gap_starts=0"),
     "nlst": SCANS,
+    "series": ("--preset", "series", *SERIES.split(), *SMALL, "model.loss.window=4"),
 }
 # What a preset needs to be given.
 INPUTS = {
     "agents": "data.path=scene.yaml",
     "control": "data.problem=mine.Slider",
     "density": "data.path=table.csv",
+    "series": SERIES,
+    "tanks": "data.path=tanks.csv",
+    "silverbox": "data.path=table.csv data.states=a data.inputs=b data.group=null data.split=null",
+    "lynx_hare": "data.path=pelts.csv",
     "images": "data.path=small/pictures",
     **dict.fromkeys(("mnist", "fashion_mnist"), "data.path=small/idx"),
     **dict.fromkeys(("cifar10", "thesis/cifar10"), "data.path=small/cifar model.widths=[4,4]"),
@@ -74,8 +81,10 @@ def test_fit_fills_the_run_folder_and_logs_what_the_dashboard_shows(ocnode, fit)
     logged = {key for row in run["history"] for key in row if not key.startswith("_")}
     drawn = {f"figures/{name}" for name in task.drawn}
     assert set() < figures <= drawn
+    by_column = {key for key in logged if key.count("/") > 1}  # named by the user's data
+    logged -= by_column
     assert logged == declared | figures | {"trainer/global_step"}
-    assert set(pd.read_csv("run/metrics.csv")) == declared | {"step"}
+    assert set(pd.read_csv("run/metrics.csv")) == declared | by_column | {"step"}
     assert dashboard_keys(task) - (drawn - figures) == logged - {"epoch"}
     assert task.monitor.startswith("val/")
     assert math.isfinite(result("run")["metrics"][task.monitor])
@@ -107,10 +116,10 @@ def test_the_saved_config_reproduces_the_run(ocnode, fit):
 
 # tests/training/test_distributed.py holds the density preset to tighter bounds.
 @pytest.mark.parametrize("fit", [name for name in CASES if name != "density"], indirect=True)
-def test_two_processes_score_as_one(ocnode, process, fit):
+def test_two_processes_score_as_one(ocnode, fit):
     fit = (*fit, "optimizer=adam", callbacks())  # a preconditioner magnifies rounding
     ocnode(*fit, "run_dir=one")
-    process(*fit, "run_dir=two", "trainer=ddp_cpu")
+    on_two_ranks(*fit, "run_dir=two")
     one, two = (result(run)["metrics"][result(run)["monitor"]] for run in ("one", "two"))
     assert two == pytest.approx(one, rel=1e-3)
 
@@ -127,6 +136,8 @@ def test_a_sweep_ranks_runs_on_the_validation_metric(ocnode, fit, jobs_in_proces
 def test_every_preset_takes_a_step(ocnode, preset, monkeypatch):
     if preset != "quadcopter":  # agents are stable around any plan, so a rough one will do
         monkeypatch.setattr("ocnode.control.value.PLAN_ITERATIONS", 1)
+    Path("tanks.csv").write_text("uEst,uVal,yEst,yVal\n3,1,5,5\n3,2,6,4\n2,2,7,4\n")
+    Path("pelts.csv").write_text("Year,Hare,Lynx\n1900,30,4\n1901,47,6\n1902,70,10\n")
     data = [*INPUTS.get(preset, "").split(), "data.batch_size=16"]
     keys = ("trainer.log_every_n_steps=1", "model.compile=false", "wandb.mode=disabled")
     stop = callbacks(Signal={"step": 1})  # before any evaluation, which is slow at full size
