@@ -5,8 +5,13 @@ defaults:
   - _self_
 
 model:
+  hidden: 4
+  field:
+    width: 16
+    depth: 1
   loss:
-    window: 48 # the ringing dies down sooner
+    window: 128
+    prior: 0.1
 data:
   class_path: ocnode.datamodules.benchmarks.Silverbox
   period: 0.0016384
