@@ -222,7 +222,7 @@ class Simulator(nn.Module):
         known = torch.cat([self.scales.inputs(inputs), self.scales.context(windows.context)], 1)
         z = self.observer.first_state(y, known.to(y))
         started = windows.fresh.new_tensor([s in self.law.started for s in self.law.states])
-        if started[d if as_given else 0 :].any():
+        if self.time_unit is None and started[d if as_given else 0 :].any():
             self._check_origin(windows)
         if self.law.started:
             x = self.law.start(windows.times[:, 0], torch.cat([inputs, windows.context], 1).T).T
