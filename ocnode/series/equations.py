@@ -107,21 +107,8 @@ def _root(x: Tensor) -> Tensor:
     return torch.where(x > 0, x.clamp(min=1e-12).sqrt(), 0)
 
 
-_UNARY = (
-    "abs",
-    "atan",
-    "cos",
-    "cosh",
-    "exp",
-    "log",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sinh",
-    "tan",
-    "tanh",
-)
-_FUNCTIONS = {name: getattr(torch, name) for name in _UNARY}
+_UNARY = "abs atan cos cosh exp log sigmoid sign sin sinh tan tanh"
+_FUNCTIONS = {name: getattr(torch, name) for name in _UNARY.split()}
 _FUNCTIONS |= {"sqrt": _root, "min": torch.minimum, "max": torch.maximum}
 _SYNTAX = (ast.BinOp, ast.UnaryOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.USub, ast.UAdd)
 

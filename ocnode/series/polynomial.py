@@ -12,7 +12,10 @@ from ocnode.errors import OcnodeError
 MAX_DEGREE = 7
 TERMS, MAX_TERMS = 64, 1024  # by default, and at most
 ROWS_PER_TERM = 20
-RIDGE = 1e-9
+EXACT = 1e-3  # a smaller miss is the error of the slopes themselves
+# Mean squares of mixtures of monomials. One that nearly vanishes on the records, as along a closed
+# orbit, is large beside them: it trains no faster than a WEAK one, and an UNSEEN one stays at 0.
+WEAK, UNSEEN = 1e-4, 1e-8
 PACE = 0.1  # the polynomial starts near its best, so it trains more gently than the rest
 REACH = 1.5  # times the training range; beyond it the term is constant, so it cannot blow up
 
@@ -74,12 +77,15 @@ class Polynomial(nn.Module):
         rates, n = avg_pool1d(rates, block), design.shape[1]
         degrees, least = (1 - self.factors[..., 0]).sum(0), inf
         for degree in range(1, len(self.factors) + 1):
-            used = design * (degrees <= degree)[:, None]
+            terms = degrees <= degree
+            used = design * terms[:, None]
             sizes, axes = torch.linalg.eigh(used @ used.T / n)
-            whitening = axes * (sizes.clamp(min=0) + RIDGE).rsqrt() @ axes.T * (degrees <= degree)
-            first = rates @ used.T / n @ whitening @ whitening
+            axes, sizes = axes[:, sizes > UNSEEN], sizes[sizes > UNSEEN]
+            first = rates @ used.T / n @ (axes / sizes) @ axes.T * terms
             misses = (first @ used - rates).square().mean(1).clamp(min=1e-12)
-            score = (n * misses.log() + 2 * (degrees <= degree).sum()).sum().item()
+            score = (n * misses.log() + 2 * terms.sum()).sum().item()
             if score < least:
                 least, self.first[: len(rates)] = score, first
-                self.whitening.copy_(whitening)
+                self.whitening.copy_(axes * (sizes + WEAK).rsqrt() @ axes.T * terms)
+            if misses.max() < EXACT**2:
+                break

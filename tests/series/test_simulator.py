@@ -216,3 +216,13 @@ def test_the_polynomial_starts_at_the_law_and_its_degree():
     assert model.law.polynomial.first.any(0).sum() == 10  # the monomials up to cubes
     other = integrate(pendulum, tensor([0, -1]), times[:200])
     assert_close(model.simulate(times[:200], other[:1])[0], other, rtol=0, atol=0.01)
+
+
+def test_a_closed_orbit_leaves_the_polynomial_tame_beside_it():
+    times = torch.linspace(0, 30, 1000, dtype=torch.float64)
+    states = integrate(lambda t, z: torch.stack([z[1], -z[0].sin()]), tensor([2.5, 0]), times)
+    records, model = record(times.tolist(), states.tolist()), Simulator(["x", "v"], degree=7)
+    model.fit_scales(records)
+    model.fit_polynomial(records)
+    model.law.polynomial.change.data.normal_(std=0.01)  # one step of the optimiser
+    assert model.law.polynomial.coefficients().abs().max() < 10
