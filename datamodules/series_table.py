@@ -111,8 +111,8 @@ class SeriesTable:
             return
         padded = np.pad(intervals, 1)
         usual = np.maximum(np.maximum(padded[:-2], padded[2:]), np.median(intervals[intervals > 0]))
-        cuts = 1 + np.flatnonzero(intervals > PAUSE * usual)
-        cuts = [row for row in cuts if self.seen[row : self.spans[self.owners[row]][1]].any()]
+        pauses = 1 + np.flatnonzero(intervals > PAUSE * usual)
+        cuts = [row for row in pauses if self.seen[row : self.spans[self.owners[row]][1]].any()]
         if not cuts:
             return
         notify(
