@@ -111,7 +111,7 @@ class SeriesTable:
             return
         padded = np.pad(intervals, 1)
         usual = np.maximum(np.maximum(padded[:-2], padded[2:]), np.median(intervals[intervals > 0]))
-        pauses = 1 + np.flatnonzero(intervals > PAUSE * usual)
+        pauses = (1 + np.flatnonzero(intervals > PAUSE * usual)).tolist()
         cuts = [row for row in pauses if self.seen[row : self.spans[self.owners[row]][1]].any()]
         if not cuts:
             return
