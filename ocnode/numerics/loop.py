@@ -6,7 +6,8 @@ step from its stored state, and gives the gradient of backpropagation.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -27,6 +28,7 @@ Advance = Callable[[Tensor, Args, Drive], Tensor]
 """A pure step, (z, args, that step's entries of the drive) → the next z."""
 
 MAX_TRACES = 32  # of one step's code; beyond that, something in it changes with every call
+SMALL_STATE = 512  # numbers; a larger state gains from threads
 
 _traces: Counter[Hashable] = Counter()
 
@@ -137,14 +139,26 @@ class _Step:
         return self.kernels[wanted]
 
 
+@contextmanager
+def _threads_for(z: Tensor) -> Iterator[None]:
+    """One thread for a small state: on a busy machine, each product would wait for the others."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1 if z.numel() <= SMALL_STATE else threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 class _Marched(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, step: _Step, drive: Drive, z: Tensor, *tensors: Tensor) -> Tensor:
         z, *fixed = (x.detach().contiguous() for x in (z, *tensors))
         entries = list(zip(*(part.unbind() for part in drive), strict=True))
-        kernel, states = step.kernel(None, [z, *entries[0], *fixed]), [z]
-        for entry in entries:
-            states += kernel([states[-1], *entry, *fixed])
+        with _threads_for(z):
+            kernel, states = step.kernel(None, [z, *entries[0], *fixed]), [z]
+            for entry in entries:
+                states += kernel([states[-1], *entry, *fixed])
         ctx.step, ctx.entries, ctx.states = step, entries, states
         ctx.save_for_backward(*tensors)
         return torch.stack(states[1:])
@@ -158,8 +172,9 @@ class _Marched(torch.autograd.Function):
         carry = [torch.zeros_like(x) for x in (ctx.states[0], *(fixed[at] for at in needed))]
         steps = list(zip(cotangents.contiguous(), ctx.states, ctx.entries, strict=False))
         cotangent, z, entry = steps[0]
-        kernel = ctx.step.kernel(wanted, [cotangent, *carry, z, *entry, *fixed])
-        for cotangent, z, entry in reversed(steps):
-            carry = kernel([cotangent, *carry, z, *entry, *fixed])
+        with _threads_for(z):
+            kernel = ctx.step.kernel(wanted, [cotangent, *carry, z, *entry, *fixed])
+            for cotangent, z, entry in reversed(steps):
+                carry = kernel([cotangent, *carry, z, *entry, *fixed])
         gradients = dict(zip(needed, carry[1:], strict=True))
         return None, None, carry[0], *map(gradients.get, range(len(fixed)))

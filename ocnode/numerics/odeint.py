@@ -15,11 +15,10 @@ from ocnode.numerics.adaptive import EmbeddedRungeKutta
 from ocnode.numerics.dense import Dense
 from ocnode.numerics.faults import blow_up
 from ocnode.numerics.gradients import Backprop, GradientMethod, Recompute
+from ocnode.numerics.loop import SMALL_STATE
 from ocnode.numerics.schemes import RK4, Scheme
 from ocnode.numerics.solver import Solver
 from ocnode.numerics.types import Args, Costs
-
-SMALL_STATE = 512  # numbers; a larger state gains more from threads and stored stages
 
 
 def integrate(

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ocnode.errors import OcnodeError, SolveError, notify
 from ocnode.nn import Field
+from ocnode.numerics.loop import SMALL_STATE
 from ocnode.series import Equations, ShootingLoss, Simulator
 from ocnode.series.evaluation import (
     FLOOR,
@@ -173,6 +174,12 @@ class SeriesTask(Task):
         model.trained_on |= set(splits["train"].keys.tolist())
         interval = model.scales.interval.item()
         model.baselines.fit(splits["train"], splits["val"], interval, model.history)
+        self._threads = torch.get_num_threads()
+        if self.data.batch_size * len(model.law.states) <= SMALL_STATE and not self.on_gpu:
+            torch.set_num_threads(1)  # the optimiser's products are as small as the loop's
+
+    def on_train_end(self) -> None:
+        torch.set_num_threads(self._threads)
 
     def objective(self, batch: Batch) -> dict[str, Tensor]:
         model, records, used = self.model, self.data.splits["train"], self.budget.used
