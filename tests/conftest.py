@@ -11,6 +11,7 @@ from threading import Thread
 import numpy as np
 import pytest
 import torch
+from densities import WRITERS as DENSITY_WRITERS
 from pictures import WRITERS
 from runs import SCENE, Outcome
 
@@ -36,9 +37,9 @@ def shared():
 
 @pytest.fixture(scope="session")
 def miniatures(tmp_path_factory):
-    """A folder with each of `pictures.WRITERS`, which no test may change."""
+    """A folder with each of the `WRITERS`, which no test may change."""
     folder = tmp_path_factory.mktemp("miniatures")
-    for name, write in WRITERS.items():
+    for name, write in (WRITERS | DENSITY_WRITERS).items():
         write(folder / name)
     return folder
 

@@ -40,6 +40,7 @@ INPUTS = {
     "agents": "data.path=scene.yaml",
     "control": "data.problem=mine.Slider",
     "density": "data.path=table.csv",
+    "bsds300": "data.path=small/photographs data.scaling_rows=200",
     "series": SERIES,
     "tanks": "data.path=tanks.csv",
     "silverbox": "data.path=table.csv data.states=a data.inputs=b data.group=null data.split=null",

@@ -1,0 +1,10 @@
+# @package _global_
+# 8 × 8 patches of BSDS300's photographs: give data.path=FOLDER, above train and test.
+defaults:
+  - /preset/_flow
+  - _self_
+
+model:
+  steps: 2
+data:
+  class_path: ocnode.datamodules.patches.Patches

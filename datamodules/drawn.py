@@ -1,0 +1,45 @@
+"""Data that is drawn afresh for each training step."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ocnode.datamodules.table import Table
+from ocnode.errors import OcnodeError
+from ocnode.training.batches import derive_seed
+
+
+class Drawn(Table):
+    """Endless training rows, and fixed ones in `splits`. New data may still be a table.
+
+    The fixed training rows serve only to fit the scaling.
+    """
+
+    BATCHES_PER_EPOCH = 100
+
+    def __init__(self, path: str | None, resample_every: int, **kwargs: Any) -> None:
+        super().__init__(path, **kwargs)
+        if resample_every < 1:
+            raise OcnodeError(f"data.resample_every must be at least 1, not {resample_every}.")
+        self.steps_per_draw = resample_every
+
+    def draw(self, split: str, n: int, rng: np.random.Generator) -> np.ndarray:
+        """n rows, (n, d), from the source of that split."""
+        raise NotImplementedError
+
+    def fix_splits(self, **counts: int) -> None:
+        """Draw that many rows for each split, the same whatever the run's seed."""
+        self.splits = {name: self._rows(name, n, derive_seed(name)) for name, n in counts.items()}
+
+    def size(self, split: str) -> int:
+        return self.BATCHES_PER_EPOCH * self.batch_size if split == "train" else super().size(split)
+
+    def fetch(self, split: str, indices: Tensor, share: slice, seed: int) -> Tensor:
+        if split != "train":
+            return super().fetch(split, indices, share, seed)
+        return self._rows(split, len(indices), seed)[share]
+
+    def _rows(self, split: str, n: int, seed: int) -> Tensor:
+        return torch.from_numpy(self.draw(split, n, np.random.default_rng(seed)))
