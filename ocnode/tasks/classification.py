@@ -57,7 +57,6 @@ class ClassificationTask(Task):
         normalisation: That between the blocks.
         step_spread: Each batch takes up to this many steps more or fewer, at random, so that the
             model learns an ODE and not one grid's errors.
-        weight_limits: After each step, kernels are clamped to the first, other weights the second.
         show_images: Whether to draw the worst mistakes. Like every figure, they go to W&B.
     """
 
@@ -80,14 +79,11 @@ class ClassificationTask(Task):
         stride: int = 1,
         normalisation: Normalisation = "layer",
         step_spread: int = 0,
-        weight_limits: tuple[float, float] | None = None,
         show_images: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if weight_limits and min(weight_limits) <= 0:
-            raise OcnodeError("model.weight_limits must be positive, as in [0.5,1.5].")
-        self.loss, self.weight_limits, self.shows_images = loss, weight_limits, show_images
+        self.loss, self.shows_images = loss, show_images
         if step_spread < 0:
             raise OcnodeError(f"model.step_spread must be at least 0, not {step_spread}.")
         self.step_spread, steps = step_spread, self.solver.steps
@@ -123,13 +119,6 @@ class ClassificationTask(Task):
         solver = replace(self.solver, steps=self.solver.steps + extra)
         logits = self.model(self.images(batch.data, solver), solver)
         return self.loss(self.model, logits, batch.data.labels, self.get_buffer("counts"))
-
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        super().optimizer_step(*args, **kwargs)
-        if self.weight_limits:
-            for weight in self.model.parameters():
-                limit = self.weight_limits[0 if weight.ndim > 2 else 1]
-                weight.detach().clamp_(-limit, limit)
 
     def kinks(self) -> dict[str, str]:
         return {"focal": "the ReLU bends at 0"}

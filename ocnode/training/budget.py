@@ -3,15 +3,17 @@
 import re
 import time
 from bisect import bisect_right
+from dataclasses import asdict
 from datetime import timedelta
 from math import ceil, inf
 from sys import maxsize
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Callback, Trainer
 
-from ocnode.errors import OcnodeError
+from ocnode.errors import OcnodeError, notify
+from ocnode.training.schedule import Stalls
 from ocnode.training.stopping import Signals
 
 Duration = str | timedelta | dict[str, int]
@@ -80,6 +82,7 @@ class Budget(Callback):
         self.step = 0
         self.elapsed = 0.0  # seconds of training, in all sittings, on the clock of rank 0
         self.start_up = 0.0  # the first step's seconds, mostly compilation: not scheduled
+        self.stalls = Stalls()
         self.stepped = False  # whether the latest batch ended a step, or only added gradients
         self.checking = False  # whether validation follows it
         self.signals, self.signal = Signals(), 0  # of this process, and as all ranks know it
@@ -105,7 +108,7 @@ class Budget(Callback):
         clock, signal = trainer.strategy.reduce(own, reduce_op="max").tolist()
         return clock, int(signal)
 
-    def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, task: Any) -> None:
         accumulate = trainer.accumulate_grad_batches
         self.epoch_steps = ceil(trainer.num_training_batches / accumulate)
         self.max_steps = min(self.max_steps, self.max_epochs * self.epoch_steps)
@@ -117,7 +120,7 @@ class Budget(Callback):
         self._origin = time.monotonic() - self.elapsed
         self._checked_at, self._check_cost = self.elapsed, 0.0
         self._marks = self._passed_marks()
-        trainer.should_stop = self.used == 1
+        trainer.should_stop = self.used == 1 or self._has_stalled(task)
         # On resuming at an epoch's end, Lightning closes the epoch only if it expects validation.
         trainer.val_check_batch = 1
 
@@ -133,6 +136,19 @@ class Budget(Callback):
         due = stepped and (trainer.should_stop or self._check_is_due())
         self.checking = due and trainer.enable_validation
         trainer.val_check_batch = 1 if self.checking else maxsize
+
+    def on_validation_end(self, trainer: Trainer, task: Any) -> None:
+        if not trainer.sanity_checking:
+            self.stalls.observe(task.agreed_score(task.scores), task.schedule)
+            trainer.should_stop |= self._has_stalled(task)
+
+    def _has_stalled(self, task: Any) -> bool:
+        if stalled := self.stalls.count == task.schedule.stalls:
+            notify(
+                f"Training ended at step {self.step}, at stall {self.stalls.count} of "
+                f"{task.monitor} (model.schedule.stalls). To train on, start a run with init_from."
+            )
+        return stalled
 
     def _check_is_due(self) -> bool:
         marks = self._passed_marks()
@@ -154,10 +170,12 @@ class Budget(Callback):
         return self.step // self.check_steps + self.elapsed // self.check_seconds
 
     def state_dict(self) -> dict[str, Any]:
-        return {"step": self.step, "elapsed": self.elapsed, "start_up": self.start_up}
+        clock = {"step": self.step, "elapsed": self.elapsed, "start_up": self.start_up}
+        return clock | {"stalls": asdict(self.stalls)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self.elapsed, self.start_up = state["step"], state["elapsed"], state["start_up"]
+        self.stalls = Stalls(**state.get("stalls", {}))
 
 
 def _limit(value: float | None, key: str) -> float:

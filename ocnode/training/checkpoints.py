@@ -1,7 +1,7 @@
 """Keeps a run's best and last checkpoints whole, finite and recent."""
 
 from io import BytesIO
-from math import isfinite
+from math import inf, isfinite
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,7 @@ class Checkpoints(Callback):
         self.saved_at, self.saved_step = self.budget.elapsed, trainer.global_step
         # Read from the file, since the process may have died between saving the two checkpoints.
         saved = read(self.folder.best)["ocnode"]["metrics"] if self.folder.best.exists() else {}
-        self.best: float | None = trainer.strategy.broadcast(saved.get(task.monitor))
+        self.best = task.agreed_score(saved)
 
     def on_train_batch_end(self, trainer: Trainer, task: Task, *_: Any) -> None:
         budget = self.budget
@@ -65,9 +65,8 @@ class Checkpoints(Callback):
     def on_validation_end(self, trainer: Trainer, task: Task) -> None:
         if trainer.sanity_checking:
             return
-        score, sign = task.scores[task.monitor], 1 if task.mode == "min" else -1
-        score = trainer.strategy.broadcast(score)
-        if isfinite(score) and (self.best is None or sign * score < sign * self.best):
+        score = task.agreed_score(task.scores)
+        if isfinite(score) and score < self.best:
             self.best = score
             self._save(trainer, self.folder.best)
         self._save_last(trainer, self.budget.agree(trainer)[1])
@@ -75,7 +74,7 @@ class Checkpoints(Callback):
     def on_train_end(self, trainer: Trainer, task: Task) -> None:
         if trainer.global_step > self.saved_step:
             self._save_last(trainer, 0)
-        if self.best is None:
+        if self.best == inf:
             if trainer.enable_validation and task.scores:
                 raise Diverged(task.monitor, trainer.global_step)
             self._save(trainer, self.folder.best)

@@ -32,6 +32,8 @@ class Task(LightningModule):
         optimizer: An optimiser's class and arguments.
         schedule: How the learning rate follows the budget.
         compile: Whether to compile the solver. "auto" does so for runs long enough to gain.
+        weight_limits: After each step, weights are clamped to ± this. Of two limits, the first is
+            for the kernels of convolutions.
     """
 
     monitor: ClassVar[str]  # selects checkpoints and ranks sweeps, so no loss weight may enter it
@@ -55,8 +57,14 @@ class Task(LightningModule):
         optimizer: OptimizerCallable,
         schedule: Schedule,
         compile: bool | Literal["auto"] = "auto",
+        weight_limits: float | tuple[float, float] | None = None,
     ) -> None:
         super().__init__()
+        if isinstance(weight_limits, float | int):
+            weight_limits = (weight_limits, weight_limits)
+        if weight_limits and min(weight_limits) <= 0:
+            raise OcnodeError("model.weight_limits must be positive, as in 1.5 or [0.5,1.5].")
+        self.weight_limits = weight_limits
         self.save_hyperparameters(logger=False)
         self.solver = Solver(scheme, steps, gradient, compile is True)
         self.make_optimizer, self.schedule, self.compiles = optimizer, schedule, compile
@@ -155,7 +163,7 @@ class Task(LightningModule):
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         self.scores = {}
-        factor = self.schedule(self.budget.used)
+        factor = self.schedule(self.budget.used, self.budget.stalls.count)
         for group, peak in zip(self.trainer.optimizers[0].param_groups, self._peaks, strict=True):
             group["lr"] = peak * factor
         self.reseed(batch)
@@ -213,6 +221,13 @@ class Task(LightningModule):
         elif gradient_clip_val:  # Lightning would take the norm again
             nn.utils.clip_grads_with_norm_(self._trained, gradient_clip_val, self.gradient_norm)
 
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        if self.weight_limits:
+            for weight in self.model.parameters():
+                limit = self.weight_limits[0 if weight.ndim > 2 else 1]
+                weight.detach().clamp_(-limit, limit)
+
     def __setattr__(self, name: str, value: Any) -> None:
         # Lightning sets this some forty times in a step, and nn.Module's checks are slow.
         if name == "_current_fx_name":
@@ -240,6 +255,11 @@ class Task(LightningModule):
             values = self.end_evaluation(stage, metrics)
         self.scores = {f"{stage}/{name}": float(value) for name, value in values.items()}
         self.log_dict(self.scores, logger=False)  # for callbacks such as EarlyStopping
+
+    def agreed_score(self, scores: dict[str, float]) -> float:
+        """Rank 0's monitored score or inf, signed so that less is better. All ranks call it."""
+        sign = 1 if self.mode == "min" else -1
+        return self.trainer.strategy.broadcast(sign * scores.get(self.monitor, sign * inf))
 
     def on_test_epoch_end(self) -> None:
         self.on_validation_epoch_end()

@@ -72,6 +72,17 @@ class Watch(Callback):
         torch.save(self.seen, folder / f"{self.name}-{trainer.global_rank}.pt")
 
 
+class Scores(Callback):
+    """Dictates each step's validation score, on the first rank and on the others."""
+
+    def __init__(self, first: list[float], others: list[float]):
+        self.first, self.others = first, others
+
+    def on_validation_end(self, trainer, task):
+        scores = self.first if trainer.is_global_zero else self.others
+        task.scores[task.monitor] = scores[trainer.global_step - 1]
+
+
 class NoFigures(Callback):
     """Spares a run in another process the seconds that drawing takes."""
 
