@@ -15,7 +15,7 @@ from ocnode.classification.samples import Samples
 from ocnode.datamodules.folders import content_digest, files_under, name_within
 from ocnode.datamodules.labelled import Labelled
 from ocnode.datamodules.splits import LABELS, TRAIN
-from ocnode.datamodules.strata import copy_groups
+from ocnode.datamodules.strata import copy_groups, digests
 from ocnode.errors import OcnodeError, notify
 from ocnode.tables.wording import listed
 
@@ -100,11 +100,16 @@ class ImageFolder(Pictures):
         positive: Of two classes, the one whose probability is reported. Unset, the last by name.
     """
 
+    identity = "digest"
+
     def __init__(self, size: int = 32, positive: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if size < 1:
             raise OcnodeError(f"data.size must be positive, not {size}.")
         self.side, self.positive = size, positive
+
+    def identities(self, samples: Samples) -> np.ndarray:
+        return digests(samples.inputs)
 
     def load(self) -> None:
         files = self.picture_files()

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from ocnode.classification.samples import Examples, Samples, prediction_columns
 from ocnode.datamodules.augmentation import Augmentation
-from ocnode.datamodules.splits import PARTS, TEST
-from ocnode.datamodules.strata import check_classes, stratified_parts
+from ocnode.datamodules.splits import LABELS, PARTS, TEST
+from ocnode.datamodules.strata import UNSEEN, check_classes, stratified_parts
 from ocnode.errors import OcnodeError, notify
-from ocnode.tables import write_table
+from ocnode.tables import read_table, write_table
+from ocnode.tables.lookup import folded
 from ocnode.tables.wording import listed
 from ocnode.training.data import DataModule
 
@@ -34,6 +35,8 @@ class Labelled(DataModule):
     """
 
     background: ClassVar[float] = 0.0  # what lies beyond an image's edge
+    identity: ClassVar[str] = "file"  # the column of `records` by which other runs know a sample
+    on_namesakes: ClassVar[str] = ""  # the remedy, if equal identities may be a coincidence
 
     def __init__(
         self,
@@ -56,6 +59,7 @@ class Labelled(DataModule):
         self.path, self.fractions, self.split_seed = path, fractions, split_seed
         self.fold, self.augment = None if folds is None else (fold, folds), augment
         self.failures: dict[str, str] = {}  # the cause, for each file that can't be predicted
+        self.earlier: dict[str, int] = {}  # by identity, the part that it had for the weights
 
     @property
     def source(self) -> Path:
@@ -71,6 +75,9 @@ class Labelled(DataModule):
         """Entries of `Samples.inputs` as the model takes them."""
         raise NotImplementedError
 
+    def identities(self, samples: Samples) -> np.ndarray:
+        return samples.files
+
     # What it inherits
 
     def divide(self, samples: Samples, given: np.ndarray | None = None) -> None:
@@ -78,13 +85,16 @@ class Labelled(DataModule):
         self.augment.check(len(self.description["shape"]) - 1)
         if self.fold and given is not None:
             raise OcnodeError("data.folds can't be used with data that brings its own split.")
-        parts = stratified_parts(samples, given, self.fractions, self.split_seed, self.fold)
+        earlier = self.earlier_parts(samples) if self.earlier else None
+        seed, fold = self.split_seed, self.fold
+        parts = stratified_parts(samples, given, self.fractions, seed, fold, earlier)
         classes = self.description["classes"]
         self.splits = {name: samples[parts == part] for part, name in enumerate(SPLITS)}
         for part, name in enumerate(SPLITS):
             check_classes(self.splits[name].labels, classes, part)
         labels = np.array(classes)[samples.labels]
-        self.records["split"] = samples.table(label=labels, split=np.array(PARTS)[parts])
+        table = samples.table(label=labels, split=np.array(PARTS)[parts])
+        self.records["split"] = table.assign(**{self.identity: self.identities(samples)})
 
     def take(self, split: str, samples: Samples, given: np.ndarray | None = None) -> None:
         """Set one split to new labelled data: all of it, or the part that is `given` that name."""
@@ -93,6 +103,69 @@ class Labelled(DataModule):
             notify(f"{self.source}: took the {len(samples)} samples of its {PARTS[part]} part.")
         check_classes(samples.labels, self.description["classes"], TEST)
         self.splits = {split: samples}
+
+    def check_unseen(self, records: Path) -> None:
+        """Keep what the weights learnt from out of the samples that they are scored on."""
+        if not self.splits.keys() & {"val", "test"}:
+            return
+        self.earlier = self.exposure(records)
+        if "train" in self.splits:
+            return self._divide_again(records.parent)
+        ((split, samples),) = self.splits.items()
+        if (is_seen := self.earlier_parts(samples) < SPLITS.index(split)).any():
+            seen = f"{is_seen.sum()} samples that {records.parent} learnt from"
+            self.splits[split] = unseen = samples[~is_seen]
+            if len(set(unseen.labels)) < 2:
+                raise OcnodeError(
+                    f"Without the {seen}, {self.source} has fewer than two classes to score. "
+                    f"`ocnode predict` takes any sample.{self.on_namesakes}"
+                )
+            names = listed(samples.files[is_seen].tolist())
+            notify(f"Left out the {seen}: {names}.{self.on_namesakes}")
+
+    def recall_split(self, records: Path) -> None:
+        if not (records / "split.csv").is_file():
+            raise OcnodeError(
+                f"This run began from other weights, so only {records} tells which samples it "
+                "held out, and that was not found. Name the whole run folder."
+            )
+        self.earlier = self._recorded(records / "inherited.csv")
+        self._divide_again(records.parent)
+
+    def exposure(self, records: Path) -> dict[str, int]:
+        """The first part that each identity had in a run, or in those whose weights it took."""
+        if not (own := self._recorded(records / "split.csv")):
+            notify(
+                f"{records} does not tell what the weights learnt from, so a leak may go unseen."
+            )
+        inherited = self._recorded(records / "inherited.csv")
+        return inherited | {name: min(own[name], inherited.get(name, TEST)) for name in own}
+
+    def earlier_parts(self, samples: Samples) -> np.ndarray:
+        return np.array([self.earlier.get(folded(x), UNSEEN) for x in self.identities(samples)])
+
+    def _recorded(self, file: Path) -> dict[str, int]:
+        if not file.is_file() or self.identity not in (table := read_table(file)):
+            return {}
+        return dict(zip(map(folded, table[self.identity]), table["split"].map(LABELS), strict=True))
+
+    def _divide_again(self, run: Path) -> None:
+        if not self.earlier:
+            return
+        rows = [(name, PARTS[part]) for name, part in self.earlier.items()]
+        self.records["inherited"] = pd.DataFrame(rows, columns=[self.identity, "split"])
+        plain = self.records["split"]
+        try:
+            self.load()
+        except OcnodeError as error:
+            raise OcnodeError(
+                f"What {run} learnt from can't be held out. {error}{self.on_namesakes}"
+            ) from error
+        if moved := plain["file"][plain["split"] != self.records["split"]["split"]].tolist():
+            notify(
+                f"{len(moved)} samples changed parts, so that nothing is held out that the "
+                f"starting weights learnt from: {listed(moved)}.{self.on_namesakes}"
+            )
 
     def offer(self, inputs: np.ndarray, files: Sequence[str], patients: Any = None) -> None:
         """Set the split to predict, from the files that did not fail."""

@@ -11,6 +11,8 @@ from ocnode.datamodules.splits import PARTS, TEST, TRAIN, VALIDATION
 from ocnode.errors import OcnodeError
 from ocnode.tables.wording import listed
 
+UNSEEN = TEST + 1  # the earlier part of a sample that an earlier run did not have
+
 
 def stratified_parts(
     samples: Samples,
@@ -18,11 +20,13 @@ def stratified_parts(
     fractions: tuple[float, float],
     seed: int,
     fold: tuple[int, int] | None = None,
+    earlier: np.ndarray | None = None,
 ) -> np.ndarray:
     """TRAIN, VALIDATION or TEST for each sample.
 
     A group counts as its rarest class. Parts that are not `given` take their `fractions` of each
     class's training groups. With `fold` = (k, K), the test part is instead the kth of K folds.
+    A group keeps its `earlier` part where that would be drawn, and never moves to a later one.
     """
     names, owners = np.unique(samples.groups, return_inverse=True)
     commonness = np.bincount(samples.labels).argsort(kind="stable").argsort()
@@ -43,8 +47,14 @@ def stratified_parts(
         parts[order[fold[0] :: fold[1]]] = TEST
     shares = {VALIDATION: fractions[0], TEST: fractions[1]}
     shares = {part: share for part, share in shares.items() if part not in parts}
+    before = np.full(len(names), UNSEEN)
+    if earlier is not None:
+        before[owners] = earlier
+    is_kept = (parts == TRAIN) & np.isin(before, list(shares))
+    parts = np.where(is_kept, before, np.minimum(parts, before))
+    order = order[(parts[order] == TRAIN) & (before[order] >= TEST)]
     for stratum in np.unique(strata):
-        free = order[(strata[order] == stratum) & (parts[order] == TRAIN)]
+        free = order[strata[order] == stratum]
         total = len(free)
         for part, share in shares.items():
             count = max(min(max(round(share * total), 1), len(free) - 1), 0)
@@ -64,8 +74,9 @@ def check_classes(labels: np.ndarray, classes: Sequence[str], part: int) -> None
 
 def copy_groups(images: np.ndarray) -> np.ndarray:
     """Number the images so that identical ones, and only those, share a number."""
-    return pd.factorize(np.array([hash_bytes(image) for image in images], object))[0]
+    return pd.factorize(digests(images))[0]
 
 
-def hash_bytes(array: np.ndarray) -> bytes:
-    return blake2b(np.ascontiguousarray(array).data, digest_size=16).digest()
+def digests(images: np.ndarray) -> np.ndarray:
+    hashes = (blake2b(np.ascontiguousarray(image).data, digest_size=16) for image in images)
+    return np.array([one.hexdigest() for one in hashes])

@@ -4,7 +4,7 @@ import hashlib
 import os
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +20,7 @@ from ocnode.datamodules.folders import content_digest
 from ocnode.errors import OcnodeError
 from ocnode.files import replacing
 
-VERSION = 1  # rises whenever reading or preparing gives other results
+VERSION = 2  # rises whenever reading or preparing gives other results
 
 
 @dataclass
@@ -30,12 +30,14 @@ class Entry:
     Attributes:
         digest: Of the content of the files that were read.
         verdicts: For each folder of a DICOM study, why it was or was not the one.
+        is_cut: Whether the lungs run past the volume's end.
     """
 
     file: Path | None = None
     fault: str = ""
     digest: str = ""
     verdicts: dict[str, str] = field(default_factory=dict)
+    is_cut: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,15 @@ class Cache:
                 pool = ProcessPoolExecutor(jobs, initializer=torch.set_num_threads, initargs=(1,))
                 stack.callback(pool.shutdown, cancel_futures=True)
                 each = pool.map
-            entries = each(self.entry, sources)
             quiet = not sys.stderr.isatty()
-            return list(tqdm(entries, "Preparing", len(sources), False, disable=quiet, delay=2))
+            try:
+                entries = each(self.entry, sources)
+                return list(tqdm(entries, "Preparing", len(sources), False, disable=quiet, delay=2))
+            except BrokenExecutor as error:
+                raise OcnodeError(
+                    "A process that prepared scans was killed, perhaps for lack of memory. Repeat "
+                    "the command with fewer --jobs; what is done is kept."
+                ) from error
 
     def entry(self, source: Source) -> Entry:
         try:
@@ -73,7 +81,7 @@ class Cache:
                     # Outside the `try`: a full disk is no reason to exclude a scan.
                     with replacing(file) as draft, draft.open("wb") as stream:
                         torch.save(saved, stream)
-        return Entry(file, "", saved["digest"], saved["verdicts"])
+        return Entry(file, "", saved["digest"], saved["verdicts"], saved["prepared"]["is_cut"])
 
     def _prepare(self, source: Source) -> dict[str, Any]:
         volume, files, verdicts = source.read()

@@ -11,18 +11,19 @@ import pandas as pd
 from ocnode.classification.classifier import AIR
 from ocnode.classification.samples import Samples
 from ocnode.datamodules.ct.cache import Cache, Entry, default_folder
-from ocnode.datamodules.ct.labels import CLASSES, Case, Cohort, filled, listed_cohort, spelt
+from ocnode.datamodules.ct.labels import CLASSES, Case, Cohort, listed_cohort, spelt
 from ocnode.datamodules.ct.preparation import Preparation
 from ocnode.datamodules.ct.sources import CHOSEN, Source, find_sources
 from ocnode.datamodules.folders import name_within
 from ocnode.datamodules.labelled import Labelled
 from ocnode.datamodules.splits import LABELS
 from ocnode.errors import OcnodeError, notify
-from ocnode.tables import TableFormat, read_table
+from ocnode.tables import TableFormat, absent_columns, read_table
 from ocnode.tables.wording import listed
 from ocnode.training.identity import differences, digest
 
 TABLES = ("labels.csv", "labels.tsv", "labels.xlsx", "labels.parquet", "*prsn*.csv")
+CUT = "The lungs run past the scan's end, so slices may be missing, and a nodule with them."
 
 
 class LabelledCT(Labelled):
@@ -38,9 +39,12 @@ class LabelledCT(Labelled):
         spacing: A voxel's edge after resampling, in millimetres.
         size: A cube's edge, in voxels.
         cache: The folder for prepared volumes. Unset, it is OCNODE_CACHE or ~/.cache/ocnode.
+        same_patients: Whether an identifier means the same person as in the run of the weights.
     """
 
     background = AIR
+    identity = "patient_id"
+    on_namesakes = " If they only share patients' identifiers, give data.same_patients=false."
     region: Any = "centre"
 
     def __init__(
@@ -54,11 +58,12 @@ class LabelledCT(Labelled):
         spacing: float = 1.25,
         size: int = 32,
         cache: str | None = None,
+        same_patients: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.labels, self.columns = labels, [file, patient, target]
-        self.split, self.format = split, format
+        self.split, self.format, self.same_patients = split, format, same_patients
         preparation = Preparation(float(spacing), size, self.region)
         self.cache = Cache(Path(cache or default_folder()).expanduser(), preparation)
         self.geometry = {"shape": [1, size, size, size], "spacing": float(spacing)}
@@ -86,7 +91,10 @@ class LabelledCT(Labelled):
         if not self.source.is_dir():
             raise OcnodeError(f"{self.source} is a file. data.path is the folder of the scans.")
         for pattern in TABLES:
-            if len(found := sorted(self.source.glob(pattern))) == 1:
+            if len(found := sorted(self.source.glob(pattern))) > 1:
+                names = listed([file.name for file in found])
+                raise OcnodeError(f"{self.source} has {names}. Name one with data.labels=FILE.")
+            if found:
                 return found[0]
         raise OcnodeError(f"{self.source} has no labels.csv. Name the table with data.labels=FILE.")
 
@@ -109,26 +117,28 @@ class LabelledCT(Labelled):
         if split != "predict":
             return self.take(split, self._samples(), self._given(required=False))
         sources = find_sources(self.source)
+        self.patients = {source.name: source.patient for source in sources}
         pairs = list(zip(sources, self._fill(sources), strict=True))
         self.failures = {source.name: entry.fault for source, entry in pairs if entry.fault}
         sound = [(source, entry) for source, entry in pairs if entry.file]
-        patients = [source.patient for source, _ in sound]
+        patients = [source.patient for source, _ in sound] if any(self.patients.values()) else None
         inputs = self.inputs(np.array([entry.file for _, entry in sound])) if sound else np.empty(0)
-        self.offer(inputs, [one.name for one, _ in sound], patients if any(patients) else None)
+        self.offer(inputs, [one.name for one, _ in sound], patients)
 
-    def check_unseen(self, records: Path) -> None:
-        if not (file := records / "split.csv").is_file():
-            return
-        before = read_table(file)
-        held_out = [self.splits[name] for name in self.splits.keys() & {"val", "test"}]
-        if "patient_id" in before:
-            trained = set(filled(before[before["split"] == "train"], "patient_id", file))
-            if seen := sorted(trained & {str(name) for part in held_out for name in part.groups}):
-                notify(
-                    f"{len(seen)} patients who are scored here have the identifiers of patients "
-                    f"that {records.parent} was trained on: {listed(seen)}. If they are the same "
-                    "people, the scores are too good."
-                )
+    def with_failures(self, table: pd.DataFrame) -> pd.DataFrame:
+        table = super().with_failures(table)
+        if "patient_id" in table:
+            table["patient_id"] = table["file"].map(self.patients)
+        return table
+
+    def identities(self, samples: Samples) -> np.ndarray:
+        return samples.groups
+
+    def exposure(self, records: Path) -> dict[str, int]:
+        if self.same_patients:
+            return super().exposure(records)
+        notify(f"With data.same_patients=false, no patient is taken for one of {records.parent}.")
+        return {}
 
     @cached_property
     def _cases(self) -> list[tuple[Case, Entry]]:
@@ -157,16 +167,20 @@ class LabelledCT(Labelled):
     def _fill(self, sources: Sequence[Source], excluded: dict[str, str] | None = None) -> Any:
         """Prepare the sources, and record what became of each scan and each series."""
         entries = self.cache.fill(sources, self.jobs)
-        rows = [(name, "", cause) for name, cause in (excluded or {}).items()]
+        rows = [(name, "", cause, "") for name, cause in (excluded or {}).items()]
         chosen = []
         for source, entry in zip(sources, entries, strict=True):
             for folder, verdict in (entry.verdicts or {"": entry.fault or CHOSEN}).items():
                 series = folder and name_within(self.source, Path(folder))
-                rows.append((source.name, series, verdict))
+                caution = CUT if entry.is_cut and verdict == CHOSEN else ""
+                rows.append((source.name, series, verdict, caution))
                 chosen += [series] * (verdict == CHOSEN and len(entry.verdicts) > 1)
         if chosen:
             notify(f"{len(chosen)} studies have several series. Chose {listed(chosen, 3)}.")
-        self.records["series"] = pd.DataFrame(sorted(rows), columns=["file", "series", "verdict"])
+        if cut := [name for name, *_, caution in rows if caution]:
+            notify(f"{CUT} That holds for {len(cut)} scans: {listed(cut)}.")
+        columns = ["file", "series", "verdict", "caution"]
+        self.records["series"] = pd.DataFrame(sorted(rows), columns=columns)
         return entries
 
     def _samples(self) -> Samples:
@@ -175,8 +189,7 @@ class LabelledCT(Labelled):
         return Samples(self.inputs(prepared), files, labels, patients, are_patients=True)
 
     def _given(self, required: bool) -> np.ndarray | None:
-        names = self.frame.columns.str.casefold()
-        if self.split is None or not (required or self.split.casefold() in names):
+        if self.split is None or (not required and absent_columns(self.frame, [self.split])):
             return None
         used = self.frame.loc[[case.row for case, _ in self._cases]]
         return spelt(used, self.split, self.table, LABELS, "train, validation or test")

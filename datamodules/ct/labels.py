@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pandas as pd
 from ocnode.datamodules.ct.sources import Source, find_sources
 from ocnode.errors import OcnodeError, notify
 from ocnode.tables import find_columns
+from ocnode.tables.lookup import folded
 from ocnode.tables.wording import listed
 
 CLASSES = ("negative", "positive")
@@ -41,25 +43,28 @@ def listed_cohort(frame: pd.DataFrame, table: Path, root: Path, columns: list[st
     """The rows of a table whose `columns` give a file under `root`, a patient and a label."""
     files, patients = (filled(frame, name, table) for name in columns[:2])
     labels = spelt(frame, columns[2], table, SPELLINGS, "0 or 1, or benign or malignant").tolist()
-    found = find_sources(root)
+    # macOS writes an accent in a file's name as a character of its own.
+    found = {normalize("NFC", source.name): source for source in find_sources(root)}
     by_name = defaultdict(list)
-    for source in found:
-        by_name[Path(source.name).name].append(source)
-    by_name |= {source.name: [source] for source in found}
+    for name, source in found.items():
+        by_name[Path(name).name].append(source)
+    by_name |= {name: [source] for name, source in found.items()}
 
     cohort, known = Cohort(), dict[str, str]()
     for row, file, patient, label in zip(frame.index, files, patients, labels, strict=True):
         name = file.replace("\\", "/")
-        sources = by_name.get(name) or (find_sources(root / name) if (root / name).exists() else [])
+        sources = by_name.get(normalize("NFC", name), [])
+        if not sources and (root / name).exists():
+            sources = find_sources(root / name)
         if len(sources) != 1:
             fault = f"stands for {len(sources)} scans" if sources else "was not found"
             raise OcnodeError(f"{table}, row {row}: '{file}' {fault} under {root}.")
         source = Source(**vars(sources[0]) | {"name": file})
-        patient = known.setdefault(patient.casefold(), patient)  # P01 and p01 must not be parted
+        patient = known.setdefault(folded(patient), patient)  # P01 and p01 must not be parted
         cohort.cases.append(Case(source, patient, label, row))
 
     used = {path for case in cohort.cases for path in (case.source.path, *case.source.folders)}
-    if unused := [one.name for one in found if used.isdisjoint([one.path, *one.folders])]:
+    if unused := [one.name for one in found.values() if used.isdisjoint([one.path, *one.folders])]:
         notify(f"{len(unused)} scans have no label in {table}, and are left out: {listed(unused)}.")
         cohort.excluded = dict.fromkeys(unused, f"It has no row in {table.name}.")
     return cohort

@@ -13,22 +13,29 @@ GRAIN = 4.0  # millimetres between the points of a mask
 TISSUE = -400  # Hounsfield units above this are not aerated
 MARGIN = 8.0  # millimetres, for nodules on the pleura
 LEAST_MILLILITRES = 50
+WIDEST_END = 1500.0  # square millimetres of air where lungs end; a windpipe has about 300
 
 
-def mask_points(voxels: Tensor, spacing: float, in_lungs: bool, place: Path) -> Tensor:
-    """A grid of voxels (k, 3) in an RAS volume: all of it, or the part in or near the lungs."""
+def mask_points(voxels: Tensor, spacing: float, in_lungs: bool, place: Path) -> tuple[Tensor, bool]:
+    """A grid of voxels (k, 3) in an RAS volume: all of it, or the part in or near the lungs.
+
+    Also whether those lungs are cut off, as where a series lacks its first or last slices.
+    """
     step = min(max(round(GRAIN / spacing), 1), *voxels.shape)
     coarse = torch.nn.functional.avg_pool3d(voxels[None].float(), step, ceil_mode=True)[0].numpy()
-    mask = lung_mask(coarse, step * spacing) if in_lungs else np.ones(coarse.shape, bool)
-    if not mask.any():
-        raise OcnodeError(
-            f"No lungs were found in {place}. If it is not a whole chest, give data.lungs=false."
-        )
-    return torch.from_numpy(np.argwhere(mask) * step + step // 2).short()
+    mask, is_cut = np.ones(coarse.shape, bool), False
+    if in_lungs:
+        if not (air := _inner_air(coarse, step * spacing)).any():
+            raise OcnodeError(
+                f"No lungs were found in {place}. If it is no whole chest, give data.lungs=false."
+            )
+        mask = _with_margin(air > 0, step * spacing)
+        is_cut = _is_cut(air[..., coarse.max((0, 1)) > TISSUE], step * spacing)  # less the padding
+    return torch.from_numpy(np.argwhere(mask) * step + step // 2).short(), is_cut
 
 
-def lung_mask(voxels: np.ndarray, spacing: float) -> np.ndarray:
-    """Air with the body before and behind it, with what it encloses and a margin."""
+def _inner_air(voxels: np.ndarray, spacing: float) -> np.ndarray:
+    """The millilitres of the large pocket of air within the body that each voxel is in, or 0."""
     tissue = voxels > TISSUE
     # Opening cuts the table loose, so that the air above it is not taken for lung.
     parts, _ = ndimage.label(ndimage.binary_opening(tissue, np.ones((2, 2, 1), bool)))
@@ -38,9 +45,17 @@ def lung_mask(voxels: np.ndarray, spacing: float) -> np.ndarray:
     parts, _ = ndimage.label(~tissue & behind & before)
     sizes = np.bincount(parts.ravel()) * spacing**3 / 1000
     sizes[0] = 0
-    lungs = (sizes >= LEAST_MILLILITRES)[parts]
-    if not lungs.any():
-        return lungs
+    return np.where(sizes >= LEAST_MILLILITRES, sizes, 0)[parts]
+
+
+def _is_cut(air: np.ndarray, spacing: float) -> bool:
+    """Whether there is much lung in the two outermost planes; resampling may blur the very last."""
+    areas = (air >= air.max() / 4).sum((0, 1)) * spacing**2  # smaller pockets are the stomach's
+    return bool(max(*areas[:2], *areas[-2:]) > WIDEST_END)
+
+
+def _with_margin(lungs: np.ndarray, spacing: float) -> np.ndarray:
+    """Also with what they enclose."""
     near = ndimage.distance_transform_edt(~lungs, sampling=spacing) <= max(MARGIN, spacing)
     return np.stack([ndimage.binary_fill_holes(plane) for plane in near.transpose(2, 0, 1)], 2)
 

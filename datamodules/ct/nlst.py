@@ -10,7 +10,8 @@ import pandas as pd
 from ocnode.datamodules.ct.labels import Case, Cohort, filled
 from ocnode.datamodules.ct.sources import Source, find_sources
 from ocnode.errors import OcnodeError, notify
-from ocnode.tables import find_columns, numeric_values
+from ocnode.tables import absent_columns, find_columns, numeric_values
+from ocnode.tables.lookup import folded
 from ocnode.tables.wording import listed
 
 YEAR = 365  # days
@@ -19,23 +20,15 @@ SCREENS = {"19990102": 0, "20000102": 1, "20010102": 2}
 DAYS = ("scr_days0", "scr_days1", "scr_days2", "candx_days", "canc_free_days", "cancyr")
 
 
-def is_nlst(frame: pd.DataFrame) -> bool:
-    return "candx_days" in frame.columns.str.strip().str.lower()
+def is_nlst(frame: pd.DataFrame, file_column: str) -> bool:
+    """A table that names its own files has its own labels, whatever else it copied from NLST's."""
+    has_days = any(folded(name).replace(" ", "_") in DAYS for name in frame.columns)
+    return has_days and bool(absent_columns(frame, [file_column]))
 
 
 def nlst_cohort(frame: pd.DataFrame, table: Path, root: Path, horizon: float) -> Cohort:
     """The studies under `root`: positive if diagnosis follows within `horizon` years."""
-    pids = filled(frame, "pid", table)
-    if len(repeated := pids[pids.duplicated()]):
-        raise OcnodeError(f"{table}, row {repeated.index[0]} repeats the pid {repeated.iloc[0]}.")
-    # SAS writes its kinds of missing value as .N, .E and so on.
-    columns = frame[find_columns(frame, DAYS, table)].replace(
-        r"^\s*\.[A-Za-z]\s*$", None, regex=True
-    )
-    people = dict(
-        zip(pids, zip(frame.index, numeric_values(columns, DAYS, table), strict=True), strict=True)
-    )
-
+    people = _participants(frame, table)
     cohort, unconfirmed = Cohort(), 0
     for source in find_sources(root):
         try:
@@ -65,6 +58,23 @@ def nlst_cohort(frame: pd.DataFrame, table: Path, root: Path, horizon: float) ->
             "canc_free_days ends within data.horizon of them."
         )
     return cohort
+
+
+def _participants(frame: pd.DataFrame, table: Path) -> dict[str, tuple[int, np.ndarray]]:
+    """For each pid, its row and its `DAYS`."""
+    pids = filled(frame, "pid", table)
+    if len(repeated := pids[pids.duplicated()]):
+        raise OcnodeError(f"{table}, row {repeated.index[0]} repeats the pid {repeated.iloc[0]}.")
+    columns = frame[find_columns(frame, DAYS, table)]
+    # SAS writes its kinds of missing value as .N, .E and so on.
+    days = numeric_values(columns.replace(r"^\s*\.[A-Za-z]\s*$", None, regex=True), DAYS, table)
+    if len(fractions := np.argwhere(days % 1 > 0)):
+        at, column = fractions[0]
+        raise OcnodeError(
+            f"{table}, column '{DAYS[column]}', row {frame.index[at]}: {days[at, column]} is not "
+            "a whole number. If points separate thousands, give data.format.decimal=comma."
+        )
+    return dict(zip(pids, zip(frame.index, days, strict=True), strict=True))
 
 
 def _screen(source: Source) -> int:

@@ -26,6 +26,7 @@ class Prepared(NamedTuple):
         affine: From (i, j, k, 1) to RAS millimetres.
         points: Voxels (k, 3) that the cubes must cover.
         stored_shape, stored_affine: The grid that the volume was stored on.
+        is_cut: Whether the lungs run past the volume's upper or lower end.
     """
 
     voxels: Tensor
@@ -33,6 +34,7 @@ class Prepared(NamedTuple):
     points: Tensor
     stored_shape: Tensor
     stored_affine: Tensor
+    is_cut: bool
 
 
 @dataclass(frozen=True)
@@ -63,11 +65,11 @@ class Preparation:
         image = fit([self.size] * 3)(image)
         voxels = image.as_tensor()[0].add(AIR).round_().short().contiguous()
 
-        points = torch.empty(0, 3, dtype=torch.int16)
+        points, is_cut = torch.empty(0, 3, dtype=torch.int16), False
         if self.region != "centre":
-            points = mask_points(voxels, self.spacing, self.region == "lungs", place)
+            points, is_cut = mask_points(voxels, self.spacing, self.region == "lungs", place)
         stored = torch.tensor(volume.voxels.shape), torch.from_numpy(volume.affine)
-        return Prepared(voxels, image.affine.double(), points, *stored)
+        return Prepared(voxels, image.affine.double(), points, *stored, is_cut)
 
     def _check(self, volume: Volume, place: Path) -> None:
         low, high, axes = volume.voxels.min(), volume.voxels.max(), volume.affine[:3, :3]

@@ -1,15 +1,14 @@
 """Whole chest scans, as overlapping cubes."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ocnode.classification.cubes import Scan
 from ocnode.datamodules.ct.cache import load_prepared
-from ocnode.datamodules.ct.labelled import LabelledCT
+from ocnode.datamodules.ct.labelled import CUT, LabelledCT
 from ocnode.datamodules.ct.labels import Cohort
 from ocnode.datamodules.ct.lungs import cube_corners
 from ocnode.datamodules.ct.nlst import is_nlst, nlst_cohort
@@ -18,6 +17,18 @@ from ocnode.errors import OcnodeError
 from ocnode.tables import write_table
 
 MAX_HORIZON = 15
+
+
+class MirroredScan(NamedTuple):
+    """A `Scan` whose cubes are reversed along `axes` as they are cut, so no volume is copied."""
+
+    voxels: Tensor
+    corners: Tensor
+    axes: list[int]
+
+    def cubes(self, size: int, chosen: slice = slice(None)) -> Tensor:
+        cubes = Scan(self.voxels, self.corners).cubes(size, chosen)
+        return cubes.flip([2 + axis for axis in self.axes])
 
 
 class Scans(LabelledCT):
@@ -54,51 +65,58 @@ class Scans(LabelledCT):
             raise OcnodeError("Whole scans take only data.augment.shift and data.augment.mirror.")
 
     def cohort(self) -> Cohort:
-        if not is_nlst(self.frame):
+        if not self.is_nlst:
             return super().cohort()
         return nlst_cohort(self.frame, self.table, self.source, self.horizon)
 
     @property
-    def excludes_faults(self) -> bool:
-        return is_nlst(self.frame)
+    def is_nlst(self) -> bool:
+        return is_nlst(self.frame, self.columns[0])
 
-    def collate(self, inputs: np.ndarray, noise: Tensor | None) -> list[Scan]:
+    @property
+    def excludes_faults(self) -> bool:
+        return self.is_nlst
+
+    def collate(self, inputs: np.ndarray, noise: Tensor | None) -> list[Scan | MirroredScan]:
         return [
             self.scan(file, None if noise is None else noise[at]) for at, file in enumerate(inputs)
         ]
 
-    def scan(self, file: Path, noise: Tensor | None = None) -> Scan:
+    def scan(self, file: Path, noise: Tensor | None = None) -> Scan | MirroredScan:
         """A prepared volume with its cubes. Noise moves their grid, and mirrors the scan."""
         voxels, _, points, *_ = load_prepared(file)
         if noise is None:
             return Scan(voxels, cube_corners(points, voxels.shape, self.edge, self.stride))
         shift, signs = self.augment.shifts(noise).long(), self.augment.signs(noise)
         corners = cube_corners(points, voxels.shape, self.edge, self.stride, shift)
-        if axes := (signs < 0).nonzero()[:, 0].tolist():
-            mirrored = torch.tensor(voxels.shape) - self.edge - corners
-            voxels, corners = voxels.flip(axes), torch.where(signs < 0, mirrored, corners)
-        return Scan(voxels, corners)
+        axes = (signs < 0).nonzero()[:, 0].tolist()
+        return MirroredScan(voxels, corners, axes) if axes else Scan(voxels, corners)
 
     def write_predictions(self, outputs: dict[str, Tensor], path: Path) -> str | None:
         samples, table = self.splits["predict"], self.predictions(outputs)
         # A scan that names no patient stands for one of its own.
-        owners = np.where(samples.groups == "", samples.files, samples.groups)
-        table["patient_probability"] = table["probability"].groupby(owners).transform("max")
-        is_one = len(set(owners)) == 1
+        owners = {name: patient or name for name, patient in self.patients.items()}
+        by_patient = table["probability"].groupby(table["file"].map(owners))
+        table["patient_probability"] = by_patient.transform("max")
+        is_one = len(set(owners.values())) == 1
         reports = is_one if self.reports is None else self.reports
         folder = path.expanduser().with_name(f"{path.stem}-report")
 
-        remaining, tops = outputs["cubes"], []
+        remaining, tops, cautions = outputs["cubes"], [], []
         for file, name in zip(samples.inputs, samples.files, strict=True):
             prepared, corners = load_prepared(file), self.scan(file).corners
             cubes, remaining = remaining[: len(corners)], remaining[len(corners) :]
             tops.append(centres(prepared, corners, self.edge)[cubes.argmax()])
+            cautions.append(CUT * prepared.is_cut)
             if reports:
                 place = folder / name if len(samples) > 1 else folder
                 write_report(place, prepared, corners, self.edge, cubes)
         table[["x_mm", "y_mm", "z_mm"]] = np.stack(tops)
+        if any(cautions):
+            table["caution"] = cautions
         write_table(self.with_failures(table), path)
 
-        lines = [f"The patient's probability is {table['probability'].max():.3g}."] * is_one
+        but = ", without the scans that failed" * bool(self.failures)
+        lines = [f"The patient's probability is {table['probability'].max():.3g}{but}."] * is_one
         lines += [f"Ranked cubes, their picture and a heat map are in {folder}."] * reports
         return "\n".join(lines) or None

@@ -6,18 +6,37 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ocnode.datamodules.ct.dicom import Series, inspect_series, is_dicom, read_header
+from ocnode.datamodules.ct.dicom import Series, inspect_series
+from ocnode.datamodules.ct.slices import is_dicom, read_header
 from ocnode.datamodules.ct.volumes import Volume, is_volume, parts_of, read_volume
 from ocnode.datamodules.folders import name_within, walk
-from ocnode.errors import OcnodeError
+from ocnode.errors import OcnodeError, notify
+from ocnode.tables.wording import listed
 
 COVERAGE = 0.8  # of a study's longest series; a shorter one is a close-up
 CHOSEN = "chosen"
+# Tables, texts and MetaImage's voxels, which lie beside scans and are none.
+COMPANIONS = (
+    "",
+    ".csv",
+    ".tsv",
+    ".xlsx",
+    ".parquet",
+    ".json",
+    ".xml",
+    ".txt",
+    ".md",
+    ".raw",
+    ".zraw",
+)
 
 
 @dataclass
 class Source:
-    """One scan: a NIfTI or MetaImage file, or a DICOM study with a folder for each series."""
+    """One scan: a NIfTI or MetaImage file, or a DICOM study with a folder for each series.
+
+    A DICOM file that is named by itself stands in for its folder.
+    """
 
     name: str
     path: Path
@@ -56,19 +75,24 @@ class Source:
 def find_sources(root: Path) -> list[Source]:
     """The scans that `root` is or holds, at any depth."""
     if root.is_file():
-        if not is_volume(root.name):
-            raise OcnodeError(
-                f"{root} is neither NIfTI nor MetaImage. For DICOM, name the series' folder."
-            )
-        return [Source(root.name, root)]
-    sources = []
-    studies: dict[str, Source] = {}
+        if is_volume(root.name):
+            return [Source(root.name, root)]
+        if not is_dicom(root):
+            raise OcnodeError(f"{root} is not DICOM, NIfTI or MetaImage.")
+        return [Source(root.name, root, [root], *_study([root])[1:])]
+    sources, others = [], []
+    studies: dict[tuple[str, ...], Source] = {}
     for folder, names in walk(root):
         volumes = [folder / name for name in names if is_volume(name)]
         sources += [Source(name_within(root, file), file) for file in volumes]
         if slices := _slices(folder):
-            uid, *about = _study(slices)
-            studies.setdefault(uid, Source("", folder, [], *about)).folders.append(folder)
+            about = _study(slices)
+            key = tuple(about[:2])  # some anonymisers give all patients one UID
+            studies.setdefault(key, Source("", folder, [], *about[1:])).folders.append(folder)
+        rest = sorted({folder / name for name in names}.difference(volumes, slices))
+        others += [name_within(root, f) for f in rest if f.suffix.lower() not in COMPANIONS]
+    if others:
+        notify(f"{root}: left out files that are not DICOM, NIfTI or MetaImage: {listed(others)}.")
     homes = [Path(os.path.commonpath(study.folders)) for study in studies.values()]
     tenants = Counter(homes)
     for study, home in zip(studies.values(), homes, strict=True):
@@ -77,6 +101,8 @@ def find_sources(root: Path) -> list[Source]:
 
 
 def _slices(folder: Path) -> list[Path]:
+    if folder.is_file():
+        return [folder]
     _, names = next(walk(folder))
     return [folder / name for name in names if is_dicom(folder / name)]
 
@@ -100,6 +126,6 @@ def _ranked(series: dict[Path, Series]) -> list[Path]:
     def rank(folder: Path) -> tuple:
         one = series[folder]
         is_short = one.length < COVERAGE * longest
-        return not one.is_axial, is_short, round(one.gap, 2), -len(one.files), one.number, one.uid
+        return not one.is_axial, is_short, round(one.gap, 2), -len(one.slices), one.number, one.uid
 
     return sorted(series, key=rank)

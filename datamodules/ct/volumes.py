@@ -73,7 +73,7 @@ def _read_nifti(file: Path) -> Volume:
     except OcnodeError:
         raise
     except (OSError, EOFError, ValueError, zlib.error, ImageFileError, HeaderDataError) as error:
-        raise _damaged(file, error) from error
+        raise damaged(file, error) from error
     unit = _MILLIMETRES.get(image.header.get_xyzt_units()[0], 1.0)
     return Volume(voxels, np.diag([unit, unit, unit, 1]) @ image.affine)
 
@@ -90,7 +90,7 @@ def _read_metaimage(file: Path) -> Volume:
     try:
         image = SimpleITK.ReadImage(str(file), SimpleITK.sitkFloat32, "MetaImageIO")
     except RuntimeError as error:
-        raise _damaged(file, "its voxels could not all be read") from error
+        raise damaged(file, "its voxels could not all be read") from error
     axes = np.reshape(image.GetDirection(), (len(shape), -1)) * image.GetSpacing()
     affine = np.eye(4)
     affine[:3, :3], affine[:3, 3] = axes[:3, :3], image.GetOrigin()[:3]
@@ -103,5 +103,6 @@ def _metaimage_header(file: Path) -> dict[str, str]:
     return dict(reversed(re.findall(r"^(\w+) *= *(.*?)\s*$", text, re.MULTILINE)))
 
 
-def _damaged(file: Path, cause: object) -> OcnodeError:
-    return OcnodeError(f"{file} is truncated or damaged: {str(cause).splitlines()[0].rstrip('.')}.")
+def damaged(file: Path, cause: object) -> OcnodeError:
+    first_line = str(cause).partition("\n")[0].rstrip(".")
+    return OcnodeError(f"{file} is truncated or damaged: {first_line}.")

@@ -2,7 +2,6 @@
 
 import json
 from math import isfinite
-from pathlib import Path
 
 import pandas as pd
 import torch
@@ -20,7 +19,8 @@ from ocnode.cli.sweep.ranking import Outcome
 from ocnode.cli.sweep.runner import Runner
 from ocnode.errors import OcnodeError, notify
 from ocnode.files import write_file
-from ocnode.tables import read_table, write_table
+from ocnode.tables import write_table
+from ocnode.tables.cells import FORMULA
 from ocnode.tasks.screening import ScreeningTask
 from ocnode.training.folder import RunFolder
 from ocnode.training.loggers import save_figures
@@ -97,6 +97,8 @@ def _pool(outcomes: list[Outcome], folder: RunFolder, resamples: int) -> None:
 
 
 def _predictions(job: Job) -> pd.DataFrame:
-    table = read_table(Path(RunFolder(job.folder).records, "predictions.csv"))
-    words = table.columns.drop("probability")
-    return table.astype(dict.fromkeys(words, str)).assign(fold=int(job.values["data.fold"]))
+    """Names stay text: `read_table` would make a class named true or none into something else."""
+    file = RunFolder(job.folder).records / "predictions.csv"
+    table = pd.read_csv(file, dtype=str, keep_default_na=False)
+    table = table.replace(f"^'({FORMULA})", r"\1", regex=True).astype({"probability": float})
+    return table.assign(fold=int(job.values["data.fold"]))

@@ -75,6 +75,8 @@ def restore(session: Session, split: str) -> dict[str, Any]:
         _check_same_split(session, record["config"])
         data.load()
         data.inherit(record["data"]["description"])
+        if record["config"]["init_from"]:
+            data.recall_split(RunFolder(path.parent).records)
         if "data.path" in session.request.keys:
             notify(
                 f"This is the data that the model was fitted to, so only its {split} part counts."

@@ -143,8 +143,11 @@ class Fit:
         self.data.inherit(description := saved["ocnode"]["data"]["description"])
         if changed := differences(description, self.data.description):
             raise OcnodeError(f"{shown(source)} was trained on other data: {changed}.")
+        records = RunFolder(checkpoint.locate(source).parent).records
         if not self.start:
-            self.data.check_unseen(RunFolder(checkpoint.locate(source).parent).records)
+            self.data.check_unseen(records)
+        elif self.config["init_from"]:
+            self.data.recall_split(records)
         self.task.build(self.data, checkpoint.weights(saved))
 
     def _train(self) -> None:

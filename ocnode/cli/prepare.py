@@ -6,6 +6,7 @@ from pathlib import Path
 from ocnode.cli.output import check_not_input, inputs
 from ocnode.cli.parser import ANY_MACHINE, opened
 from ocnode.cli.request import Options
+from ocnode.datamodules.ct.labelled import LabelledCT
 from ocnode.errors import OcnodeError
 from ocnode.tables import check_writable, write_table
 
@@ -26,13 +27,15 @@ def main(arguments: list[str]) -> None:
     with opened("prepare", [*rest, *allowed, *ANY_MACHINE]) as (session, _):
         data = session.datamodule
         if options.out:
+            if not isinstance(data, LabelledCT):
+                raise OcnodeError("Only CT has series to list with --out.")
             check_writable(options.out)
             check_not_input(options.out, inputs(session.settings()))
         data.jobs = options.jobs or min(os.cpu_count() or 1, 8)
-        data.load()
+        try:
+            data.load()
+        finally:  # the list is needed most when scans are refused
+            if options.out and "series" in data.records:
+                write_table(data.records["series"], Path(options.out))
+                print(f"Wrote what became of each series to {options.out}.")
     print("Ready:", ", ".join(f"{data.size(split)} {split}" for split in data.splits), "samples.")
-    if options.out:
-        if "series" not in data.records:
-            raise OcnodeError("Only CT has series to list with --out.")
-        write_table(data.records["series"], Path(options.out))
-        print(f"Wrote what became of each series to {options.out}.")

@@ -68,6 +68,9 @@ class DataModule(LightningDataModule):
     def check_unseen(self, records: Path) -> None:
         """Say if the run with these `records`, whose weights are in use, saw held-out samples."""
 
+    def recall_split(self, records: Path) -> None:
+        """After `load`, redo what `check_unseen` did when the run with these `records` began."""
+
     # What it inherits
 
     def size(self, split: str) -> int:

@@ -3,6 +3,7 @@
 import os
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import nibabel
 import numpy as np
@@ -14,7 +15,9 @@ from runs import COARSE, IMAGES, NODULES, SCANS, callbacks, result, saved, wandb
 
 from ocnode import load
 from ocnode.classification.screening import auc
+from ocnode.cli.crossvalidate import _predictions
 from ocnode.datamodules.images import read_pictures
+from ocnode.tables import write_table
 from ocnode.tasks.classification import ClassificationTask
 from ocnode.training.monitor import SHARED_KEYS
 from ocnode.training.schedule import Schedule
@@ -89,8 +92,14 @@ def test_new_data_is_scored_with_the_saved_calibration_and_threshold(ocnode, mon
     few = ("trainer.max_steps=1", "data.batch_size=2", "trainer.limit_test_batches=1")
     monkeypatch.setattr("ocnode.datamodules.ct.nodules.Nodules.evaluation_batch_size", 1)
     again = ocnode("fit", *NODULES, "init_from=run", "data.split_seed=1", *few, "run_dir=again")
-    assert "have the identifiers of patients" in again.err
+    assert "samples changed parts" in again.err
     assert len(pd.read_csv("again/records/predictions.csv")) == 1
+    ocnode("fit", "--run", "again", "trainer.max_steps=2")
+    ocnode("test", "--run", "again")
+    splits = [path.read_text() for path in Path("again").rglob("split.csv")]
+    assert splits == [Path("run/records/split.csv").read_text()] * 2
+    shutil.rmtree("again/records")
+    assert "Name the whole run folder" in ocnode("test", "--run", "again", status=1).err
 
 
 def test_one_command_runs_and_pools_the_folds(ocnode, jobs_in_process):
@@ -111,6 +120,13 @@ def test_one_command_runs_and_pools_the_folds(ocnode, jobs_in_process):
     ocnode(*command)
     assert len(jobs_in_process) == 2
     assert "is for screening" in ocnode("crossvalidate", *IMAGES, status=1).err
+
+
+def test_the_names_in_a_folds_predictions_are_pooled_as_they_were_written(tmp_path):
+    table = pd.DataFrame({"file": ["+a.png", "NA"], "label": ["true", "false"], "probability": 0.1})
+    write_table(table, tmp_path / "records/predictions.csv")
+    job = SimpleNamespace(folder=tmp_path, values={"data.fold": "1"})
+    assert _predictions(job).to_dict("list") == table.assign(fold=1).to_dict("list")
 
 
 def test_a_nodule_model_is_trained_on_scans_and_its_report_shows_the_nodule(ocnode):
@@ -154,7 +170,8 @@ def test_a_nodule_model_is_trained_on_scans_and_its_report_shows_the_nodule(ocno
     assert table["file"].tolist() == ["0/ct", "1/ct", "2/ct"]
     assert table["probability"][0] < table["probability"][1] == pytest.approx(row["probability"])
     assert table["patient_probability"][:2].tolist() == [table["probability"][1]] * 2
-    assert "truncated" in table["error"][2]
+    assert "truncated" in table["error"][2] and table["patient_id"][2] == "constructed"
+    assert "lungs run past" in table["caution"][0]
     assert not Path("all-report").exists()
 
 
@@ -170,6 +187,10 @@ def test_prepare_fills_the_cache_in_parallel_for_fit(ocnode, monkeypatch):
     assert "4 train, 2 val, 2 test" in outcome.out
     assert pd.read_csv("series.csv")["verdict"].tolist() == ["chosen"] * 8
     assert Path("mine").stat().st_mode & 0o077 == 0
+    shutil.copytree("small/scans", "broken")
+    os.truncate("broken/3.nii", 500)
+    ocnode("prepare", *keys, "data.path=broken", "--jobs", 1, "--out", "series.csv", status=1)
+    assert "truncated" in pd.read_csv("series.csv")["verdict"][3]
     monkeypatch.delattr("ocnode.datamodules.ct.sources.Source.read")
     ocnode("fit", *SCANS, "data.cache=mine", "trainer.max_steps=1")
 

@@ -10,11 +10,11 @@ import pydicom
 import pytest
 import SimpleITK
 import torch
-from pictures import chest, write_nifti, write_series
+from pictures import chest, write_frames, write_nifti, write_series
 
 from ocnode.datamodules.augmentation import Augmentation
 from ocnode.datamodules.ct.cache import Cache, load_prepared
-from ocnode.datamodules.ct.lungs import cube_corners
+from ocnode.datamodules.ct.lungs import cube_corners, mask_points
 from ocnode.datamodules.ct.preparation import Preparation
 from ocnode.datamodules.ct.scans import Scans
 from ocnode.datamodules.ct.sources import Source, find_sources
@@ -118,25 +118,59 @@ def test_each_slice_has_its_own_slope_and_intercept(voxels):
     assert np.array_equal(read("scan").voxels, voxels)
 
 
+def test_each_frame_has_its_own_place_slope_and_intercept(voxels):
+    tags = {"RescaleSlope": lambda k: 1 + k % 2, "RescaleIntercept": lambda k: -1026 + 2 * k}
+    file = write_frames("scan", voxels, SPACING, ORIGIN, **tags)
+    for path in "scan", file:
+        assert np.array_equal(read(path).voxels, voxels)
+        np.testing.assert_allclose(read(path).affine, FLIP @ LPS)
+
+    dataset = pydicom.dcmread(file)
+    frames = dataset.PerFrameFunctionalGroupsSequence
+    frames[1].PlanePositionSequence = frames[0].PlanePositionSequence
+    dataset.save_as(file)
+    with pytest.raises(OcnodeError, match=r"\(frame 1\) and .*\(frame 2\) lie at the same"):
+        read("scan")
+    del frames[3].PlanePositionSequence
+    dataset.save_as(file)
+    with pytest.raises(OcnodeError, match=r"dcm \(frame 4\) has no usable ImagePositionPatient"):
+        read("scan")
+    del dataset.PerFrameFunctionalGroupsSequence
+    dataset.save_as(file)
+    with pytest.raises(OcnodeError, match=r"has 5 frames, and its PerFrame\w+ places 0"):
+        read("scan")
+
+
+@pytest.mark.parametrize("as_frames", [False, True])
 @pytest.mark.parametrize("compressor", ["JPEG", "JPEG2000", "RLE"])
-def test_compressed_slices_are_read_and_their_truncation_is_noticed(voxels, compressor):
+def test_compressed_slices_are_read_and_their_truncation_is_noticed(voxels, compressor, as_frames):
     voxels = np.tile(voxels, (5, 6, 1))  # JPEG 2000 needs room for its wavelets
-    files = write_series("scan", voxels, RescaleIntercept=lambda k: -1024 - k)
+    tags = {"RescaleIntercept": lambda k: -800 - k}  # some stored values are negative
+    files = (
+        [write_frames("scan", voxels, **tags)]
+        if as_frames
+        else write_series("scan", voxels, **tags)
+    )
     for file in files:
         dataset = pydicom.dcmread(file)
         if compressor == "RLE":
             dataset.compress(pydicom.uid.RLELossless)
         else:
-            image = SimpleITK.GetImageFromArray(dataset.pixel_array)
-            SimpleITK.WriteImage(image, "packed.dcm", useCompression=True, compressor=compressor)
-            packed = pydicom.dcmread("packed.dcm")
+            frames = []
+            for pixels in pydicom.pixels.iter_pixels(file):
+                image = SimpleITK.GetImageFromArray(pixels)
+                SimpleITK.WriteImage(image, "one.dcm", useCompression=True, compressor=compressor)
+                packed = pydicom.dcmread("one.dcm")
+                frames.append(pydicom.encaps.get_frame(packed.PixelData, 0, number_of_frames=1))
             dataset["PixelData"] = packed["PixelData"]
+            dataset.PixelData = pydicom.encaps.encapsulate(frames)
+            dataset.PhotometricInterpretation = "MONOCHROME1"  # which is only for display
             dataset.file_meta.TransferSyntaxUID = packed.file_meta.TransferSyntaxUID
         assert dataset.file_meta.TransferSyntaxUID.is_compressed
         dataset.save_as(file)
     assert np.array_equal(read("scan").voxels, voxels)
-    os.truncate(files[2], files[2].stat().st_size - 300)
-    with pytest.raises(OcnodeError, match=f"{files[2].name} is truncated"):
+    os.truncate(file, file.stat().st_size - 300)
+    with pytest.raises(OcnodeError, match=f"{file.name} is truncated"):
         read("scan")
 
 
@@ -156,7 +190,6 @@ def test_a_missing_tag_is_named_with_its_file(voxels, tag):
 @pytest.mark.parametrize(
     ("tags", "fault"),
     [
-        ({"PerFrameFunctionalGroupsSequence": []}, r"\.dcm holds several frames.*PerFrame"),
         ({"ImageType": lambda k: ["ORIGINAL", "LOCALIZER" if k == 2 else "AXIAL"]}, "localiser"),
         ({"Modality": "MR"}, "Modality MR, not CT"),
         ({"PixelSpacing": lambda k: [1, 1 + (k == 2)]}, "another PixelSpacing"),
@@ -253,6 +286,15 @@ def test_a_rule_picks_a_studys_series_and_lists_the_others():
     assert "truncated" in verdicts[winner[3].parent]
 
 
+def test_patients_who_share_a_studys_uid_stay_apart_and_other_formats_are_named(voxels, caplog):
+    for patient in "A", "B":
+        write_series(f"all/{patient}", voxels, PatientID=patient, StudyInstanceUID="1.2.3")
+    for name in "C.nrrd", "LICENSE", "metadata.csv":
+        Path("all", name).touch()
+    assert [source.patient for source in find_sources(Path("all"))] == ["A", "B"]
+    assert "not DICOM, NIfTI or MetaImage: 'C.nrrd'." in caplog.text
+
+
 def test_the_cache_notices_changed_files_and_settings_and_mends_itself(voxels, monkeypatch):
     write_metaimage("scan.mhd", voxels)
     reads, original = [], Source.read
@@ -292,6 +334,15 @@ def test_cubes_cover_the_lungs_and_a_nodule_on_the_pleura_but_not_the_table():
     assert len(corners) < len(lungs) / 4**3 * 3
 
 
+def test_lungs_that_run_past_either_end_are_noticed_and_a_stomach_is_not_one():
+    voxels = chest((40, 32, 30))
+    voxels[:, 6:26, :8] = voxels[:, 6:26, 24:] = 40
+    voxels[8:16, 12:20, :4] = -1000
+    for planes, is_cut in (slice(None), False), (slice(9, None), True), (slice(22), True):
+        padded = np.pad(voxels[..., planes], [(0, 0), (0, 0), (3, 3)], constant_values=-1000)
+        assert mask_points(torch.from_numpy(padded), 8, True, Path())[1] is is_cut
+
+
 def test_a_mirrored_scan_has_the_mirrored_cubes(miniatures):
     augment = Augmentation(mirror=[0, 2])
     data = Scans(path=miniatures / "scans", cache="cache", spacing=16, size=4, augment=augment)
@@ -319,6 +370,7 @@ def test_the_lidc_slab_equals_its_crop_and_holds_the_nodule_where_it_is_annotate
     index = np.linalg.solve(FLIP @ scan.affine.numpy(), [*annotated, 1])[:3]
     solid = (scan.voxels > -300).nonzero().numpy()
     near = solid[np.linalg.norm(solid - index, axis=1) < 14 / 1.25]
+    assert scan.is_cut
     assert len(near) * 1.25**3 > 4000
     assert np.linalg.norm(lps(scan, near.mean(0)) - annotated) < 2.5
     corners = cube_corners(scan.points, scan.voxels.shape, 32, 16).numpy()
@@ -337,3 +389,6 @@ def test_a_real_chest_is_read_as_itk_reads_it_and_has_lungs_of_a_human_size(shar
     scan = Preparation(4, 8, "lungs")(volume, source.path)
     aerated = scan.voxels[tuple(scan.points.long().T)] < -400
     assert 2.5 < aerated.sum() * 4**3 / 1e6 < 7
+    assert not scan.is_cut
+    for shorter in scan.voxels[..., 10:], scan.voxels[..., :-13]:
+        assert mask_points(shorter, 4, True, source.path)[1]

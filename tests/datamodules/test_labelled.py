@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from pictures import chest, patterns, write_cifar, write_idx, write_series
+from pictures import chest, patterns, write_cifar, write_idx, write_images, write_series
 from PIL import Image
 
 from ocnode.classification.samples import Samples
@@ -23,6 +23,7 @@ from ocnode.datamodules.splits import TEST
 from ocnode.datamodules.strata import stratified_parts
 from ocnode.errors import OcnodeError
 from ocnode.tables import read_table
+from ocnode.training.folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("workplace")
 
@@ -111,6 +112,72 @@ def test_the_fingerprint_follows_labels_and_voxels_but_not_the_place(table):
     assert nodules(table).fingerprint() != first
 
 
+def test_an_accent_is_the_same_however_it_is_encoded(table):
+    shutil.copytree("small/crops", "crops")
+    Path("crops/image/00.nii").rename("crops/image/Zoe\u0308.nii")
+    table.loc[0, "file"], table.loc[:1, "patient_id"] = "Zoë.nii", ["Zoë", "ZOE\u0308"]
+    assert nodules(table, "crops").records["split"]["patient_id"][:2].tolist() == ["Zoë"] * 2
+
+
+def recorded(data, run):
+    RunFolder(run).write_records(data.records)
+    return RunFolder(run).records
+
+
+def parts(data, by="patient_id"):
+    return data.records["split"].set_index(by)["split"].to_dict()
+
+
+@pytest.mark.parametrize("keys", [{}, {"folds": 2, "fold": 1}, {"split": "part"}])
+def test_no_patient_is_held_out_that_the_weights_or_their_forebears_learnt_from(table, keys):
+    first, second = nodules(table[:12]), nodules(table[12:])
+    second.check_unseen(recorded(first, "first"))
+    before, order = parts(first) | parts(second), ["train", "validation", "test"].index
+    table["part"] = table["patient_id"].map(before | {first.splits["train"].groups[0]: "test"})
+    plain, third = (nodules(table, split_seed=3, **keys) for _ in range(2))
+    third.check_unseen(recorded(second, "second"))
+    assert any(order(part) > order(before[name]) for name, part in parts(plain).items())
+    assert all(order(part) <= order(before[name]) for name, part in parts(third).items())
+    assert keys or parts(third) == before
+    plain.recall_split(recorded(third, "third"))
+    assert parts(plain) == parts(third)
+
+
+def test_new_data_is_scored_without_the_patients_that_the_weights_learnt_from(table, caplog):
+    trained = nodules(table)
+    records = recorded(trained, "run")
+
+    def scored(rows, split, **keys):
+        data = nodules(rows.assign(patient_id=rows["patient_id"].str.upper()), **keys)
+        data.load_new(split)
+        data.check_unseen(records)
+        return set(data.splits[split].files)
+
+    files = {name: set(part.files) for name, part in trained.splits.items()}
+    assert scored(table, "test") == files["test"]
+    assert "Left out the 20 samples that run learnt from" in caplog.text
+    assert scored(table, "val") == files["val"] | files["test"]
+    seen = table[table["file"].isin(files["train"])]
+    with pytest.raises(OcnodeError, match=r"fewer than two classes.*same_patients=false"):
+        scored(seen, "test")
+    assert scored(seen, "test", same_patients=False) == files["train"]
+    with pytest.raises(OcnodeError, match=r"can't be held out.*no sample.*same_patients=false"):
+        nodules(seen).check_unseen(records)
+
+
+def test_pictures_keep_their_parts_when_renamed_and_joined_by_others():
+    first = loaded(ImageFolder, "small/pictures", size=8)
+    shutil.copytree("small/pictures", "set")
+    for file in list(Path("set").glob("*/*")):
+        file.rename(file.with_name(f"old-{file.name}"))
+    write_images("set", seed=1)
+    second = loaded(ImageFolder, "set", size=8)
+    assert not parts(first, "digest").items() <= parts(second, "digest").items()
+    second.check_unseen(recorded(first, "run"))
+    assert parts(first, "digest").items() <= parts(second, "digest").items()
+    assert [second.size(split) for split in ("train", "val", "test")] == [30, 6, 6]
+
+
 def write_study(layout, pid, screen, voxels=None, series="B50f", **tags):
     folder = {
         "tcia": f"NLST/{pid}/01-02-{1999 + screen}-NA-NLST-LSS-70457/2.000000-{screen}OPA{series}",
@@ -144,6 +211,17 @@ def test_nlst_is_labelled_by_the_days_to_diagnosis(layout):
     assert (verdicts == "chosen").sum() == 9 == len(verdicts) - 6
     later = loaded(Scans, "data", spacing=16, size=4, horizon=2).records["split"]
     assert later["label"][later["patient_id"] == "1"].tolist() == ["positive"] * 2
+
+
+def test_a_table_is_nlsts_only_if_it_names_no_files_and_its_days_must_be_whole():
+    keys = {"labels": "edited.csv", "spacing": 16, "size": 8}
+    own = pd.read_csv("small/scans/labels.csv").assign(candx_days=9)
+    own.to_csv("edited.csv", index=False)
+    assert len(loaded(Scans, "small/scans", **keys).records["split"]) == len(own)
+    header = "pid;scr_days0;scr_days1;scr_days2;candx_days;canc_free_days;cancyr"
+    Path("edited.csv").write_text(f"{header}\n1;0;365;730;1.234;1.200;3")
+    with pytest.raises(OcnodeError, match=r"'candx_days', row 2: 1.234 is not a whole number"):
+        loaded(Scans, "small/scans", **keys)
 
 
 def test_the_public_nlst_table_is_understood(shared):

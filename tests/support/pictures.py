@@ -1,6 +1,7 @@
 """Constructed miniatures of each source of images and CT, in the real file formats."""
 
 import gzip
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -107,6 +108,34 @@ def write_series(folder, voxels, spacing=(1, 1, 1), origin=(0, 0, 0), axes=AXIAL
         files.append(Path(folder, f"{series[-1]}-{name:03}.dcm"))
         dataset.save_as(files[-1], enforce_file_format=True)
     return files
+
+
+def write_frames(folder, *arguments, **tags):
+    """The same series as one file of enhanced CT, with its frames shuffled. Returns the file."""
+    from pydicom import Dataset, dcmread
+
+    def groups(source, **sequences):
+        item = Dataset()
+        for name, tags in sequences.items():
+            setattr(item, name, [Dataset({source[tag].tag: source[tag] for tag in tags})])
+        return item
+
+    files = sorted(write_series(folder, *arguments, **tags))
+    slices, whole = [dcmread(file) for file in files], dcmread(files[0])
+    shared = {"PlaneOrientationSequence": ["ImageOrientationPatient"]}
+    shared |= {"PixelMeasuresSequence": ["PixelSpacing"]}
+    own = {"PlanePositionSequence": ["ImagePositionPatient"]}
+    own |= {"PixelValueTransformationSequence": ["RescaleSlope", "RescaleIntercept"]}
+    whole.SOPClassUID = whole.file_meta.MediaStorageSOPClassUID = f"{CT_STORAGE}.1"
+    whole.SharedFunctionalGroupsSequence = [groups(whole, **shared)]
+    whole.PerFrameFunctionalGroupsSequence = [groups(one, **own) for one in slices]
+    for tag in chain(*shared.values(), *own.values()):
+        del whole[tag]
+    whole.set_pixel_data(np.stack([one.pixel_array for one in slices]), "MONOCHROME2", 16)
+    for file in files:
+        file.unlink()
+    whole.save_as(files[0])
+    return files[0]
 
 
 def write_crops(folder, patients=12, seed=0):
