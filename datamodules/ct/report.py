@@ -15,6 +15,7 @@ from ocnode.files import replacing, write_file
 from ocnode.tables import write_table
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 SHOWN = 6
@@ -56,22 +57,30 @@ def _picture(scan: Prepared, corners: Tensor, size: int, table: pd.DataFrame) ->
         if len(shown) < SHOWN and ((corners[shown] - corner).abs().amax(1) >= size).all():
             shown.append(at)
     figure = Figure(figsize=(12, 8.6), layout="constrained")
-    figure.suptitle("The most suspicious cubes. For research, not for diagnosis.")
+    figure.suptitle(
+        "The top cubes, with their maximum projections. For research, not for diagnosis."
+    )
     for place, at in enumerate(shown):
         (x, y, z), row = corners[at].tolist(), table.iloc[at]
         axes = figure.add_subplot(2, SHOWN // 2, place + 1)
-        plane = scan.voxels[:, :, z + size // 2].T.numpy()
-        axes.imshow(plane, "gray", vmin=LUNG_WINDOW[0], vmax=LUNG_WINDOW[1], origin="lower")
+        _show(axes, scan.voxels[:, :, z + size // 2])
+        # A small nodule seldom lies in a cube's middle slice.
+        cube = scan.voxels[x : x + size, y : y + size, z : z + size]
+        _show(axes.inset_axes((0.75, 0.75, 0.25, 0.25)), cube.amax(2))
         axes.add_patch(Rectangle((x - 0.5, y - 0.5), size, size, fill=False, color="tab:red"))
-        axes.invert_xaxis()  # as radiologists look, from the feet
         for side, across in (("R", 0.02), ("L", 0.95)):
             axes.text(across, 0.5, side, color="yellow", transform=axes.transAxes)
         axes.set_title(
             f"Rank {at + 1}: probability {row['probability']:.3g}\n"
             f"LPS ({row['x_mm']:.0f}, {row['y_mm']:.0f}, {row['z_mm']:.0f}) mm"
         )
-        axes.set_axis_off()
     return figure
+
+
+def _show(axes: "Axes", plane: Tensor) -> None:
+    axes.imshow(plane.T.numpy(), "gray", vmin=LUNG_WINDOW[0], vmax=LUNG_WINDOW[1], origin="lower")
+    axes.invert_xaxis()  # as radiologists look, from the feet
+    axes.set_axis_off()
 
 
 def _heat_map(scan: Prepared, corners: Tensor, size: int, probabilities: pd.Series) -> bytes:

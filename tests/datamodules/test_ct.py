@@ -16,6 +16,7 @@ from ocnode.datamodules.augmentation import Augmentation
 from ocnode.datamodules.ct.cache import Cache, load_prepared
 from ocnode.datamodules.ct.lungs import cube_corners, mask_points
 from ocnode.datamodules.ct.preparation import Preparation
+from ocnode.datamodules.ct.report import _picture
 from ocnode.datamodules.ct.scans import Scans
 from ocnode.datamodules.ct.sources import Source, find_sources
 from ocnode.datamodules.ct.volumes import FLIP
@@ -351,6 +352,14 @@ def test_a_mirrored_scan_has_the_mirrored_cubes(miniatures):
     assert torch.equal(
         data.scan(file, -torch.ones(8)).cubes(4), data.scan(file).cubes(4).flip(2, 4)
     )
+
+
+def test_the_picture_shows_a_nodule_that_is_off_its_cubes_middle_slice():
+    write_nifti("chest.nii", chest(nodule=(14, 8, 1)), (16, 16, 16))
+    table = pd.DataFrame(dict.fromkeys(("probability", "x_mm", "y_mm", "z_mm"), (0,)))
+    (axes,) = _picture(prepared("chest.nii", 16, 8), torch.tensor([[10, 5, 0]]), 8, table).axes
+    (inset,) = axes.child_axes
+    assert axes.images[0].get_array().max() < 600 == inset.images[0].get_array()[3, 4]
 
 
 def test_the_lidc_slab_equals_its_crop_and_holds_the_nodule_where_it_is_annotated(shared):
