@@ -42,5 +42,10 @@ def content_digest(files: Iterable[Path]) -> str:
     return total.hexdigest()
 
 
+def cache_folder() -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("OCNODE_CACHE") or home / "ocnode")
+
+
 def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name not in ("__MACOSX", "Thumbs.db", "desktop.ini")

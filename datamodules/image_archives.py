@@ -5,13 +5,14 @@ import pickle
 import zlib
 from math import prod
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from ocnode.classification.samples import Samples
 from ocnode.datamodules.folders import content_digest, files_under
 from ocnode.datamodules.images import MAX_BYTES, Pictures
+from ocnode.datamodules.pickles import ArraysOnly
 from ocnode.datamodules.splits import TEST, TRAIN
 from ocnode.errors import OcnodeError
 from ocnode.tables.wording import listed
@@ -132,20 +133,9 @@ def _read_batch(file: Path) -> tuple[np.ndarray, np.ndarray]:
             pixels, labels = rows[:, 1:], rows[:, 0]
         else:
             with file.open("rb") as stream:
-                batch = _ArraysOnly(stream, encoding="latin1").load()
+                batch = ArraysOnly(stream, encoding="latin1").load()
             batch = {key.decode() if isinstance(key, bytes) else key: batch[key] for key in batch}
             pixels, labels = np.asarray(batch["data"], np.uint8), np.asarray(batch["labels"])
         return pixels.reshape(-1, 3, 32, 32), labels
     except (OSError, EOFError, ValueError, KeyError, TypeError, pickle.UnpicklingError) as error:
         raise OcnodeError(f"{file} is truncated, or not a CIFAR-10 batch: {error}.") from error
-
-
-class _ArraysOnly(pickle.Unpickler):
-    """A pickle can name any function to run. This one may only build arrays."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        module = module.replace("numpy.core", "numpy._core")
-        allowed = ("numpy.ndarray", "numpy.dtype", "numpy._core.multiarray._reconstruct")
-        if f"{module}.{name}" not in (*allowed, "_codecs.encode"):
-            raise pickle.UnpicklingError(f"it names {module}.{name}, which is refused")
-        return super().find_class(module, name)

@@ -50,6 +50,7 @@ def workplace(tmp_path, monkeypatch, miniatures):
     the miniatures under small/."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OCNODE_CACHE", str(miniatures.with_name("cache")))
+    monkeypatch.setattr("ocnode.datamodules.maf_archive.URL", "no test may download")
     Path("small").symlink_to(miniatures)
     for name in [name for name in os.environ if name.startswith("WANDB_")]:
         monkeypatch.delenv(name)

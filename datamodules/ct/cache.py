@@ -1,7 +1,6 @@
 """Prepared volumes on disk, under keys that change with their files and with the settings."""
 
 import hashlib
-import os
 import sys
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
@@ -96,11 +95,6 @@ class Cache:
         # A copy can keep the time of modification, but not the time of change.
         marks = [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in states]
         return hashlib.sha256(ascii((VERSION, self.preparation, marks)).encode()).hexdigest()[:32]
-
-
-def default_folder() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("OCNODE_CACHE") or home / "ocnode")
 
 
 def load_prepared(file: Path) -> Prepared:

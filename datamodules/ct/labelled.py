@@ -10,11 +10,11 @@ import pandas as pd
 
 from ocnode.classification.classifier import AIR
 from ocnode.classification.samples import Samples
-from ocnode.datamodules.ct.cache import Cache, Entry, default_folder
+from ocnode.datamodules.ct.cache import Cache, Entry
 from ocnode.datamodules.ct.labels import CLASSES, Case, Cohort, listed_cohort, spelt
 from ocnode.datamodules.ct.preparation import Preparation
 from ocnode.datamodules.ct.sources import CHOSEN, Source, find_sources
-from ocnode.datamodules.folders import name_within
+from ocnode.datamodules.folders import cache_folder, name_within
 from ocnode.datamodules.labelled import Labelled
 from ocnode.datamodules.splits import LABELS
 from ocnode.errors import OcnodeError, notify
@@ -65,7 +65,7 @@ class LabelledCT(Labelled):
         self.labels, self.columns = labels, [file, patient, target]
         self.split, self.format, self.same_patients = split, format, same_patients
         preparation = Preparation(float(spacing), size, self.region)
-        self.cache = Cache(Path(cache or default_folder()).expanduser(), preparation)
+        self.cache = Cache(Path(cache or cache_folder()).expanduser(), preparation)
         self.geometry = {"shape": [1, size, size, size], "spacing": float(spacing)}
 
     # What a source may define

@@ -1,6 +1,10 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
+import torch
 
+from ocnode.datamodules.toy import Toy
 from ocnode.datamodules.toys import TOYS
 
 N = 200_000
@@ -35,6 +39,13 @@ def test_a_seed_fixes_any_number_of_points(name):
     first, second = (TOYS[name](7, np.random.default_rng(1)) for _ in range(2))
     assert first.shape == (7, 2)
     np.testing.assert_array_equal(first, second)
+
+
+def test_a_batch_is_kept_for_as_many_steps_as_asked():
+    data = Toy("moons", batch_size=4, resample_every=3)
+    data.trainer = Mock(global_rank=0, world_size=1)
+    first, _, third, fourth = (data.train_dataloader().dataset[step].data for step in range(4))
+    assert torch.equal(first, third) and not torch.equal(third, fourth)
 
 
 def test_the_checkerboard_fills_eight_alternate_squares_evenly():

@@ -23,7 +23,8 @@ from runs import (
 from ocnode import load
 from ocnode.checkpoint import weights
 from ocnode.cli.dashboard import workspace
-from ocnode.cli.presets import groups, options
+from ocnode.cli.presets import compose_preset, groups, options
+from ocnode.datamodules.toys import TOYS
 from ocnode.training.monitor import SHARED_KEYS
 
 SERIES = "data.path=table.csv data.period=1 data.states=a data.inputs=b data.history=2"
@@ -41,6 +42,12 @@ INPUTS = {
     "control": "data.problem=mine.Slider",
     "density": "data.path=table.csv",
     "bsds300": "data.path=small/photographs data.scaling_rows=200",
+    **dict.fromkeys(("power", "gas", "hepmass", "miniboone"), "data.path=small/maf"),
+    **{
+        f"thesis/{name}": "data.path=small/maf model.field.width=8 model.steps=1"
+        for name in ("power", "gas", "hepmass", "miniboone", "bsds300")
+    },
+    "thesis/swissroll": "data.rows=10 model.steps=1",
     "series": SERIES,
     "tanks": "data.path=tanks.csv",
     "silverbox": "data.path=table.csv data.states=a data.inputs=b data.group=null data.split=null",
@@ -133,7 +140,20 @@ def test_a_sweep_ranks_runs_on_the_validation_metric(ocnode, fit, jobs_in_proces
     assert pd.read_csv("sweep/ranking.csv")[monitor].tolist() == pytest.approx(scores)
 
 
-@pytest.mark.parametrize("preset", options("preset"))
+LIKE_SWISSROLL = [f"thesis/{name}" for name in TOYS if name != "swissroll"]
+
+
+@pytest.mark.parametrize("preset", LIKE_SWISSROLL)
+def test_the_published_toys_differ_only_in_values(preset):
+    def keys(node):
+        return {key: keys(node[key]) for key in node} if isinstance(node, dict) else type(node)
+
+    config = compose_preset(preset)
+    assert keys(config) == keys(compose_preset("thesis/swissroll"))
+    assert f"thesis/{config['data']['init_args']['name']}" == preset
+
+
+@pytest.mark.parametrize("preset", sorted(options("preset").keys() - LIKE_SWISSROLL))
 def test_every_preset_takes_a_step(ocnode, preset, monkeypatch):
     if preset != "quadcopter":  # agents are stable around any plan, so a rough one will do
         monkeypatch.setattr("ocnode.control.value.PLAN_ITERATIONS", 1)

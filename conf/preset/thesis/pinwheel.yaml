@@ -1,0 +1,12 @@
+# @package _global_
+# The published recipe for `pinwheel`.
+defaults:
+  - /preset/thesis/_toy
+  - _self_
+
+model:
+  loss:
+    likelihood_weight: 30.0
+    hjb_weight: 15.0
+data:
+  name: pinwheel
