@@ -66,7 +66,7 @@ def select_numeric(
     faults = {name: _fault(frame, name, bool(columns), path) for name in names}
     names = leave_out({name: fault for name, fault in faults.items() if fault})
     values = numeric_values(frame, names, path)
-    kept = _complete_rows(values, names, frame.index, path)
+    kept = complete_rows(values, names, frame.index, path)
     values = values if kept.all() else values[kept]
     _check_rows(len(values), len(names), path)
 
@@ -142,9 +142,10 @@ def _is_counter(name: str, values: np.ndarray) -> bool:
     return is_named_so or len(np.unique(values)) == len(values)
 
 
-def _complete_rows(
+def complete_rows(
     values: np.ndarray, names: list[str], rows: pd.Index, path: str | Path
 ) -> np.ndarray:
+    """Which rows have no blank. The others are named."""
     is_blank = np.isnan(values)
     kept = ~is_blank.any(axis=1)
     if kept.all():

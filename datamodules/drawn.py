@@ -14,7 +14,7 @@ from ocnode.training.batches import derive_seed
 class Drawn(Table):
     """Endless training rows, and fixed ones in `splits`. New data may still be a table.
 
-    The fixed training rows serve only to fit the scaling.
+    The fixed training rows serve only to fit the scaling and the base.
     """
 
     BATCHES_PER_EPOCH = 100

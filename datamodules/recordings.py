@@ -10,13 +10,14 @@ from torch import Tensor
 from ocnode.datamodules.series_splits import SHORT, By, part_spans, runs_of, split_series
 from ocnode.datamodules.series_table import Clock, SeriesTable
 from ocnode.datamodules.splits import PARTS, TEST, TRAIN, VALIDATION, check_fractions, labelled
-from ocnode.datamodules.table import TableFile, as_names, with_columns
+from ocnode.datamodules.table import TableFile, as_names
 from ocnode.datamodules.times import SECONDS
 from ocnode.errors import OcnodeError, notify
 from ocnode.series.polynomial import affordable_degree
 from ocnode.series.survey import is_complete
 from ocnode.tables import absent_columns, find_columns, numeric_share, write_table
 from ocnode.tables.wording import listed
+from ocnode.tables.write import with_columns
 
 Names = list[str] | str | None
 

@@ -12,7 +12,7 @@ from ocnode.control import Agents, Problem
 from ocnode.control.checks import check_problem, signature
 from ocnode.control.evaluation import clear_starts
 from ocnode.control.scene import checked_scene
-from ocnode.datamodules.table import Table, with_columns
+from ocnode.datamodules.table import Table
 from ocnode.errors import OcnodeError, notify
 from ocnode.tables import (
     TableFormat,
@@ -24,6 +24,7 @@ from ocnode.tables import (
 )
 from ocnode.tables.delimited import read_utf8
 from ocnode.tables.wording import listed
+from ocnode.tables.write import with_columns
 from ocnode.training.batches import seeded
 from ocnode.training.identity import digest
 

@@ -6,14 +6,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from pandas import DataFrame, concat
+from pandas import DataFrame
 from torch import Tensor
 
-from ocnode.datamodules.columns import select_numeric
+from ocnode.datamodules.columns import complete_rows, select_numeric
+from ocnode.datamodules.conditions import (
+    check_bounds,
+    context_codes,
+    context_levels,
+    declared_bounds,
+)
 from ocnode.datamodules.splits import LABELS, TEST, VALIDATION, split_rows
 from ocnode.errors import OcnodeError, notify
 from ocnode.tables import TableFormat, find_columns, numeric_values, read_table, write_table
 from ocnode.tables.wording import listed
+from ocnode.tables.write import with_columns
 from ocnode.training.batches import seeded
 from ocnode.training.data import DataModule
 
@@ -59,6 +66,9 @@ class Table(TableFile):
         path: The file.
         columns: The columns to model, as [a,b]. Unset, every usable one is taken.
         exclude: Columns to leave out.
+        context: Columns to condition on, which hold numbers or categories.
+        categorical: More such columns, whose numbers stand for categories.
+        bounds: The lowest and highest possible value of columns, as in data.bounds.share=[0,1].
         split: A column that labels each row train, validation or test.
         fractions: The shares of rows held out for validation and for testing.
         split_seed: Decides the split. It is apart from `seed`, so that all seeds share test rows.
@@ -76,6 +86,9 @@ class Table(TableFile):
         fractions: tuple[float, float] = (0.1, 0.1),
         split_seed: int = 0,
         validation_rows: int = 10_000,
+        context: list[str] | str | None = None,
+        categorical: list[str] | str | None = None,
+        bounds: dict[str, tuple[float | None, float | None]] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(path, **kwargs)
@@ -85,15 +98,23 @@ class Table(TableFile):
             )
         self.columns, self.exclude = as_names(columns), as_names(exclude)
         self.split, self.fractions, self.split_seed = split, fractions, split_seed
-        self.validation_rows = validation_rows
+        self.validation_rows, self.bounds = validation_rows, bounds or {}
+        self.context, self.categorical = as_names(context), as_names(categorical)
 
     def load(self) -> None:
         frame = self.read()
         split = find_columns(frame, [self.split], self.file) if self.split else []
-        chosen = select_numeric(frame, self.file, self.columns, [*self.exclude, *split])
+        levels = context_levels(frame, self.context, self.categorical, self.file)
+        codes = context_codes(frame, levels, self.file)
+        if not (filled := complete_rows(codes, list(levels), frame.index, self.file)).all():
+            frame, codes = frame[filled], codes[filled]
+        chosen = select_numeric(frame, self.file, self.columns, [*self.exclude, *split, *levels])
+        limits = declared_bounds(frame, self.bounds, chosen.names, self.file)
+        check_bounds(chosen.values, chosen.names, limits, frame.index[chosen.kept], self.file)
+        values = np.hstack([chosen.values, codes[chosen.kept]]) if levels else chosen.values
         labels = frame[split[0]][chosen.kept] if split else None
         del frame
-        parts = split_rows(chosen.values, labels, self.fractions, self.split_seed)
+        parts = split_rows(values, labels, self.fractions, self.split_seed)
         if not len(parts.validation) or not len(parts.test):
             raise OcnodeError("Both of data.fractions must be above 0, as in [0.1,0.1].")
         scored = parts.validation
@@ -105,8 +126,9 @@ class Table(TableFile):
             order = torch.randperm(len(scored), generator=seeded(self.split_seed)).numpy()
             scored = scored[order[: self.validation_rows]]
         positions = {"train": parts.train, "val": scored, "test": parts.test}
-        self.splits = {name: torch.from_numpy(chosen.values[at]) for name, at in positions.items()}
+        self.splits = {name: torch.from_numpy(values[at]) for name, at in positions.items()}
         self.description = {"columns": chosen.names}
+        self.description |= {k: v for k, v in (("context", levels), ("bounds", limits)) if v}
 
     def load_new(self, split: str) -> None:
         if self.format.skip:
@@ -116,7 +138,13 @@ class Table(TableFile):
             parts = frame[self.split].astype(str).str.strip().str.lower().map(LABELS)
             frame = frame[parts == (TEST if split == "test" else VALIDATION)]
             notify(f"{self.file}: took the {len(frame)} rows that '{self.split}' labels {split}.")
-        values = numeric_values(frame, self.description["columns"], self.file)
+        columns = self.description["columns"]
+        codes = context_codes(frame, self.description.get("context", {}), self.file)
+        values = np.hstack([numeric_values(frame, columns, self.file), codes])
+        if split != "predict":  # which gives such rows the log-density that they have, -inf
+            check_bounds(
+                values, columns, self.description.get("bounds", {}), frame.index, self.file
+            )
         complete = ~np.isnan(values).any(axis=1)
         if not complete.any():
             raise OcnodeError(f"{self.file} has no row with all of the model's columns filled.")
@@ -133,19 +161,6 @@ class Table(TableFile):
         for name, values in outputs.items():
             columns[name][self.complete] = values.numpy()
         write_table(with_columns(self.frame, columns, self.file), path)
-
-
-def with_columns(frame: DataFrame, columns: dict[str, np.ndarray], source: Path) -> DataFrame:
-    """The frame with more columns, none of which takes the place of one of its own."""
-    added = {}
-    for name, values in columns.items():
-        free = name
-        while free in frame.columns:
-            free += "_new"
-        if free != name:
-            notify(f"{source} already has a column '{name}', so the new one is '{free}'.")
-        added[free] = values
-    return concat([frame, DataFrame(added, frame.index)], axis=1)
 
 
 def as_names(names: list[str] | str | None) -> list[str]:

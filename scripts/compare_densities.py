@@ -1,152 +1,131 @@
-"""Compare `--preset density` with a Gaussian mixture and zuko's MAF and NSF, at equal time.
+"""Compare `--preset density` with zuko's MAF, NSF and CNF, which get twice its time.
 
-    python scripts/compare_densities.py ../shared/data/tabular/CASP.csv --exclude FA_ENPR
+    python scripts/compare_densities.py SHARED [--only casp] [--peers MAF NSF] [--seconds 240]
 
-Every method gets the rows, dequantisation and scaling of our run, and is scored in the table's
-units. Ours has default settings, and its time includes validation. The peers' validation is free,
-and picks the mixture's size and the flows' weights.
+Every method gets the same array, and is scored in its units. Ours has default settings, and its
+clock runs during validation. Theirs stops, and validation picks their weights. Each peer first
+tries every one of `SETTINGS` for a sixteenth of the time. The best, and the best of the widest, then
+get all of it, and validation picks again. Repeating the command keeps what is finished.
 """
 
 import argparse
 import copy
 import json
-import os
-import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Callable
+from itertools import product
 from pathlib import Path
-from typing import NamedTuple
 
+import pandas as pd
 import torch
 import zuko
-from sklearn.mixture import GaussianMixture
+from density_tables import TABLES, as_frame
+from fitting import fit
+from matplotlib.figure import Figure
+from reporting import markdown
 from torch import Tensor
 
-import ocnode
-from ocnode.datamodules.table import Table
+from ocnode.datamodules.splits import PARTS
+from ocnode.flows.scaling import Scaling
 from ocnode.memory import keep_freed_memory
-from ocnode.training.batches import seeded
 
-BATCH = 512
-CHECKS = 20
-# Transforms, width and lr: for each flow, the better of these two on CASP's validation rows.
-FLOWS = {zuko.flows.MAF: (10, 64, 3e-3), zuko.flows.NSF: (5, 128, 3e-3)}
-
-
-class Fitted(NamedTuple):
-    setting: str
-    validation_nll: float
-    log_prob: Callable[[Tensor], Tensor]
+BATCH = 256
+SETTINGS = list(product(("unskew", "standardise"), (64, 192), (1e-3, 4e-3)))  # scaling, width, lr
+PEERS = {
+    "MAF": lambda d, width: zuko.flows.MAF(d, transforms=8, hidden_features=(width, width)),
+    "NSF": lambda d, width: zuko.flows.NSF(d, transforms=4, hidden_features=(width, width)),
+    "CNF": lambda d, width: zuko.flows.CNF(
+        d, hidden_features=(width, width), atol=1e-4, rtol=1e-4, exact=False
+    ),
+}
 
 
-def fit_ours(options: argparse.Namespace, folder: Path) -> dict:
-    command = [sys.executable, "-m", "ocnode", "fit", "--preset", "density"]
-    keys = {
-        "data.path": options.table,
-        "data.exclude": json.dumps(options.exclude),
-        "trainer.max_time": f"{options.seconds}s",
-        "run_dir": folder / "run",
-    }
-    cold_cache = {"TORCHINDUCTOR_CACHE_DIR": str(folder / "cache"), "TMPDIR": str(folder)}
-    arguments = [f"{key}={value}" for key, value in keys.items()]
-    subprocess.run(command + arguments, check=True, env=os.environ | cold_cache, stdout=sys.stderr)
-    return json.loads((folder / "run" / "result.json").read_text())
-
-
-def fit_mixtures(draw: Callable[[], Tensor], validation: Tensor, seconds: float) -> list[Fitted]:
-    """Double the components until the time is spent. The last fit may run over."""
-    fits, start, components = [], time.perf_counter(), 8
-    rows = draw().numpy()
-    while time.perf_counter() - start < seconds and components < len(rows):
-        mixture = GaussianMixture(components, max_iter=200, random_state=0).fit(rows)
-
-        def log_prob(x: Tensor, mixture: GaussianMixture = mixture) -> Tensor:
-            return torch.from_numpy(mixture.score_samples(x.numpy()))
-
-        fits.append(Fitted(f"{components} components", -log_prob(validation).mean(), log_prob))
-        components *= 2
-    return fits
-
-
-def fit_flow(
-    kind: type, setting: tuple, draw: Callable[[], Tensor], validation: Tensor, seconds: float
-) -> Fitted:
-    """Adam with clipping, a warm-up and a linear decay. Validation is not on the clock."""
-    transforms, width, rate = setting
+def fit_peer(name: str, setting: tuple, parts: list[Tensor], seconds: float, checks: int) -> dict:
+    """Adam with clipping, a warm-up and a linear decay. One check makes a trial, untested."""
+    (method, width, rate), d = setting, parts[0].shape[1]
+    scaling = Scaling(d, method)
+    scaling.fit(parts[0], parts[0][:, :0])
     torch.manual_seed(0)
-    flow = kind(validation.shape[1], transforms=transforms, hidden_features=(width, width))
+    flow, rows = PEERS[name](d, width), scaling(parts[0]).float()
     optimizer = torch.optim.Adam(flow.parameters(), rate, fused=True)
-    best, spent, checks = (torch.inf, copy.deepcopy(flow)), 0.0, 0
+
+    @torch.no_grad()
+    def nll(flow: zuko.flows.Flow, x: Tensor) -> Tensor:
+        flow = copy.deepcopy(flow)
+        flow.transform.exact = True  # for the CNF
+        scores = [flow().log_prob(block) for block in scaling(x).float().split(500)]
+        return -torch.cat(scores).nan_to_num(-torch.inf) - scaling.log_determinant(x)
+
+    curve, spent, best = [], 0.0, copy.deepcopy(flow)
     while spent < seconds:
-        rows = draw().float()
-        for batch in rows[torch.randperm(len(rows))].split(BATCH):
+        for places in torch.randperm(len(rows)).split(BATCH):
             start, used = time.perf_counter(), spent / seconds
             optimizer.param_groups[0]["lr"] = rate * max(min(used / 0.02, 1, (1 - used) / 0.7), 0)
             optimizer.zero_grad()
-            (-flow().log_prob(batch).mean()).backward()
+            (-flow().log_prob(rows[places]).mean()).backward()
             torch.nn.utils.clip_grad_norm_(flow.parameters(), 1.0)
             optimizer.step()
             spent += time.perf_counter() - start
-            if spent >= seconds * (checks + 1) / CHECKS:
-                checks += 1
-                with torch.no_grad():
-                    nll = -flow().log_prob(validation.float()).mean().item()
-                if nll < best[0]:
-                    best = nll, copy.deepcopy(flow)
+            if spent >= seconds * (len(curve) + 1) / checks:
+                curve.append((spent, nll(flow, parts[1]).mean().item()))
+                best = copy.deepcopy(flow) if curve[-1][1] == min(x for _, x in curve) else best
             if spent >= seconds:
                 break
-    nll, kept = best[0], best[1].requires_grad_(False)
-    label = f"{transforms} transforms, width {width}, lr {rate}"
-    return Fitted(label, nll, lambda x: kept().log_prob(x.float()).double())
+    test = nll(best, parts[2]).mean().item() if checks > 1 else None
+    return {"setting": setting, "curve": curve, "val": min(x for _, x in curve), "test": test}
+
+
+def best_of_peer(name: str, parts: list[Tensor], seconds: float, folder: Path) -> dict:
+    def fitted(setting: tuple, seconds: float, checks: int) -> dict:
+        file = folder / f"{'-'.join(map(str, (name, *setting, seconds)))}.json"
+        if not file.exists():
+            file.write_text(json.dumps(fit_peer(name, setting, parts, seconds, checks)))
+        return json.loads(file.read_text())
+
+    ranked = sorted(SETTINGS, key=lambda setting: fitted(setting, seconds / 16, 1)["val"])
+    finalists = {ranked[0], max(ranked, key=lambda setting: setting[1])}
+    return min((fitted(setting, seconds, 10) for setting in finalists), key=lambda x: x["val"])
+
+
+def fit_ours(table: Path, run: Path, seconds: float) -> dict:
+    keys = (f"data.path={table}", "data.split=split", f"trainer.max_time={seconds}s")
+    scores = fit(run, "density", *keys)["metrics"]
+    curve = pd.read_csv(run / "metrics.csv")[["seconds", "val/nll"]].dropna().to_numpy().tolist()
+    setting = f"{scores['val/components']:.0f} components"
+    return {
+        "setting": setting,
+        "curve": curve,
+        "val": scores["val/nll"],
+        "test": scores["test/nll"],
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("table")
-    parser.add_argument("--exclude", nargs="*", default=[], metavar="COLUMN")
-    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("shared", type=Path, help="the folder above data and golden")
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--seconds", type=float, default=240.0, help="for each peer")
+    parser.add_argument("--out", type=Path, default=Path("runs/densities"))
     options = parser.parse_args()
     keep_freed_memory()
 
-    with tempfile.TemporaryDirectory() as folder:
-        result = fit_ours(options, Path(folder))
-        model = ocnode.load(Path(folder, "run"))
-    data = Table(options.table, exclude=options.exclude)
-    data.load()
-    held_out = {
-        part: model.dequantised(data.splits[part], seeded(part)) for part in ("val", "test")
-    }
-    validation, test = (model.scaling(rows) for rows in held_out.values())
-    shifts = {part: model.scaling.log_determinant(rows) for part, rows in held_out.items()}
-    ours = -model.log_prob(held_out["test"])
-
-    def draw() -> Tensor:
-        return model.scaling(model.dequantised(data.splits["train"]))
-
-    def report(name: str, setting: str, nll: Tensor) -> None:
-        gap = nll - ours
-        error = gap.std() / len(gap) ** 0.5
-        print(
-            f"| {name} | {setting} | {nll.mean():.3f} | {gap.mean():.3f} ± {error:.3f} |",
-            flush=True,
-        )
-
-    def report_best(name: str, fits: list[Fitted]) -> None:
-        for fit in fits:
-            nll = fit.validation_nll - shifts["val"].mean()
-            print(f"{name}, {fit.setting}: val {nll:.3f}", file=sys.stderr)
-        best = min(fits, key=lambda fit: fit.validation_nll)
-        report(name, best.setting, -best.log_prob(test) - shifts["test"])
-
-    print("| Method | Setting | Test NLL | Above ours, ± s.e. |\n|---|---|--:|--:|")
-    report("ocnode", f"default, {result['steps']} steps", ours)
-    report("Gaussian", "", -model.gaussian_log_prob(held_out["test"]))
-    report_best("Gaussian mixture", fit_mixtures(draw, validation, options.seconds))
-    for kind, setting in FLOWS.items():
-        fit = fit_flow(kind, setting, draw, validation, options.seconds)
-        report_best(f"zuko {kind.__name__}", [fit])
+    figure, records = Figure(figsize=(4 * len(options.only), 3.5), layout="constrained"), []
+    panels = figure.subplots(1, len(options.only), squeeze=False)[0]
+    for name, axes in zip(options.only, panels, strict=True):
+        (folder := options.out / name).mkdir(parents=True, exist_ok=True)
+        if not (table := folder / "rows.parquet").exists():
+            as_frame(TABLES[name](options.shared)).to_parquet(table)
+        groups = pd.read_parquet(table).groupby("split")
+        parts = [torch.tensor(groups.get_group(part).iloc[:, :-1].to_numpy()) for part in PARTS]
+        fits = {"ocnode": fit_ours(table, folder / "ocnode", options.seconds / 2)}
+        fits |= {peer: best_of_peer(peer, parts, options.seconds, folder) for peer in options.peers}
+        for method, own in fits.items():
+            axes.plot(*zip(*(curve := own.pop("curve")), strict=True), ".-", label=method)
+            records.append({"data": name, "method": method, "seconds": curve[-1][0], **own})
+        axes.set(title=name, xlabel="seconds", ylabel="validation NLL")
+    axes.legend()
+    figure.savefig(options.out / "densities.png")
+    print(markdown(pd.DataFrame(records)))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Whether patient labels alone teach the model where the malignant nodule is, on constructed scans.
 
-    python scripts/constructed_scans.py CROPS_FOLDER CHEST --side right [--time 45m] [key=value ...]
+    python scripts/constructed_scans.py CROPS_FOLDER CHEST --side right [--ratio 1.2] [key=value]
 
 Each scan is a block of one real lung with three LIDC crops blended in. A positive scan has a
 malignant nodule and two benign ones of similar diameter; its negative twin has three benign ones.
@@ -28,10 +28,9 @@ from ocnode.datamodules.splits import PARTS
 from ocnode.datamodules.strata import stratified_parts
 from ocnode.training.folder import RunFolder
 
-SPACING, CUBE, CROPS = 1.25, 32, 3
-BLOCK = np.array([64, 80, 80])
-SIMILAR = 1.2  # the largest ratio of a decoy's diameter to the malignant nodule's, or its inverse
-RADIUS, FEATHER = 19.0, 4.0  # of the window through which a crop is blended, in millimetres
+SPACING, CUBE, CROPS = 1.25, 24, 3
+BLOCK = np.array([60, 60, 36])
+RADIUS, FEATHER = 15.5, 3.0  # of the window through which a crop is blended, in millimetres
 PLACE = ["x_mm", "y_mm", "z_mm"]
 
 
@@ -71,13 +70,11 @@ def blend(block: np.ndarray, crop: np.ndarray, site: np.ndarray) -> None:
     region += window * (crop - region).clip(min=0)
 
 
-def matched_sets(crops: pd.DataFrame) -> list[tuple[int, pd.Index]]:
+def matched_sets(crops: pd.DataFrame, ratio: float) -> list[tuple[int, pd.Index]]:
     """Each malignant crop that has enough benign ones of its size, with those."""
     benign, sets = crops[crops["label"] == 0], []
     for row, diameter in crops["diameter_mm"][crops["label"] == 1].items():
-        similar = benign.index[
-            benign["diameter_mm"].between(diameter / SIMILAR, diameter * SIMILAR)
-        ]
+        similar = benign.index[benign["diameter_mm"].between(diameter / ratio, diameter * ratio)]
         if len(similar) >= CROPS:
             sets.append((row, similar))
     return sets
@@ -98,7 +95,7 @@ def construct(options: argparse.Namespace, folder: Path) -> None:
     scans, sites = [], []
     for number, (part, pairs) in enumerate(zip(PARTS, options.pairs, strict=True)):
         (folder / part).mkdir(parents=True, exist_ok=True)
-        sets = matched_sets(crops[parts == number])
+        sets = matched_sets(crops[parts == number], options.ratio)
         for count in range(2 * pairs):
             (malignant, similar), label = sets[count // 2 % len(sets)], count % 2
             rows = [malignant] * label + list(rng.choice(similar, CROPS - label, replace=False))
@@ -145,8 +142,9 @@ def main() -> None:
     parser.add_argument("crops", type=Path, help="a folder with a labels.csv that has diameter_mm")
     parser.add_argument("chest", type=Path, help="a whole chest CT")
     parser.add_argument("--side", required=True, choices=("left", "right"), help="the patient's")
-    parser.add_argument("--pairs", type=int, nargs=3, default=(400, 30, 100), help="in each part")
-    parser.add_argument("--time", default="45m", help="of training")
+    parser.add_argument("--ratio", type=float, default=1.2, help="of diameters in a scan, at most")
+    parser.add_argument("--pairs", type=int, nargs=3, default=(600, 50, 200), help="in each part")
+    parser.add_argument("--steps", type=int, default=600, help="of training")
     parser.add_argument("--out", type=Path, default=Path("runs/constructed"))
     options, keys = parser.parse_known_args()
 
@@ -155,7 +153,12 @@ def main() -> None:
         construct(options, scans)
     data = (f"data.path={scans}", "data.split=split", "data.lungs=false")
     data += (f"data.cache={options.out / 'cache'}", "data.augment.mirror=[0,1,2]")
-    training = ("model.optimizer.lr=0.005", f"trainer.max_time={options.time}", *keys)
+    training = (
+        "model.optimizer.lr=0.01",
+        "data.batch_size=16",
+        f"trainer.max_steps={options.steps}",
+        *keys,
+    )
     command("fit", "--preset", "nlst", *data, *training, f"run_dir={run}")
     command("predict", "--run", run, f"data.path={scans / 'test'}", "--out", tops)
     report(pd.read_csv(scans / "sites.csv"), pd.read_csv(tops))

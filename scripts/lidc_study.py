@@ -2,7 +2,7 @@
 
     python scripts/lidc_study.py CROPS_FOLDER [--time 10m] [--folds 5] [key=value ...]
 
-labels.csv must also have diameter_mm. Both models get the same folds, augmentation and time. A
+labels.csv must also have diameter_mm. Both models get the same folds, inputs, loss and time. A
 crop's depth follows its nodule's size and so leaks the label; the bands hold it nearly fixed.
 Repeating the command resumes.
 """
@@ -18,9 +18,10 @@ from torch import Tensor
 
 from ocnode.classification.screening import auc, intervals
 from ocnode.datamodules.ct.sources import find_sources
+from ocnode.training.folder import RunFolder
 
 MODELS = {
-    "ode": (),
+    "ode": ("trainer.max_steps=600",),  # the preset's, which may end before the time does
     "resnet": ("model=peers.ScreeningResNetTask", "optimizer=adam", "model.optimizer.lr=0.001"),
 }
 RIVALS = ("resnet", "diameter_mm", "depth_mm")
@@ -66,10 +67,14 @@ def main() -> None:
         folds = ("--folds", options.folds, f"run_dir={run}")
         command("crossvalidate", "--preset", "nodules", *own, *shared, *folds)
         table[name] = pd.read_csv(run / "records/predictions.csv", index_col="file")["probability"]
-        sizes.append(f"{name} {parameters(next(run.glob('data.fold=*'))):,}")
+        results = [RunFolder(fold).read_result() for fold in run.glob("data.fold=*")]
+        seconds, area = np.mean([(x["seconds"], x["metrics"]["test/auc"]) for x in results], 0)
+        size = parameters(next(run.glob("data.fold=*")))
+        sizes.append(f"{name}: {size:,} parameters; a fold takes {seconds:.0f} s, AUC {area:.4f}")
 
     heads = ["Depth, mm", "Crops (malignant)", "ode", *RIVALS, *(f"ode − {x}" for x in RIVALS)]
-    print(f"\nParameters: {', '.join(sizes)}\n\n| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
+    print(*sizes, sep="\n")
+    print(f"\n| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
     bands = table.groupby(pd.cut(table["depth_mm"], BANDS, right=False), observed=True)
     for band, part in [("all", table), *bands]:
         cells = [band, f"{len(part)} ({part['label'].sum()})", *compare(part, options.resamples)]

@@ -37,8 +37,8 @@ class ResNet(Classifier):
         if len(self.shape) == 4:
             from monai.networks.nets import resnet10
 
-            sizes = {"n_input_channels": 1, "num_classes": len(self.classes), "conv1_t_stride": 2}
-            network = resnet10(spatial_dims=3, **sizes)
+            sizes = {"n_input_channels": len(self.windows) or 1, "num_classes": len(self.classes)}
+            network = resnet10(spatial_dims=3, conv1_t_stride=2, **sizes)
         else:
             network = nn.Sequential(self.opening)
             for place, width in enumerate(arguments["widths"]):

@@ -2,23 +2,27 @@
 # What the presets for flows share.
 defaults:
   - /trainer: auto
-  - /field: potential
+  - /field: mlp
   - /scheme: rk4
   - /gradient: backprop
   - /optimizer: soap
   - _self_
 
-default_steps: 1500
+default_steps: 2000
 trainer:
   gradient_clip_val: 1.0
 model:
   class_path: ocnode.tasks.density.DensityTask
-  steps: 3
+  steps: 2
+  components: 2048
   field:
-    width: 96
-    depth: 2
-    gain: 0.01
+    width: null
+    activation: silu
+    skip: true
   loss:
     class_path: ocnode.flows.OTFlowLoss
+  optimizer:
+    lr: 0.01
+    precondition_1d: false
 data:
-  batch_size: 512
+  batch_size: 256

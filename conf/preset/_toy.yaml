@@ -4,8 +4,8 @@ defaults:
   - /preset/_flow
   - _self_
 
+default_steps: 1500
 model:
-  field:
-    width: 32
+  steps: 3
 data:
   class_path: ocnode.datamodules.toy.Toy

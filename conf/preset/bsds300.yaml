@@ -5,6 +5,7 @@ defaults:
   - _self_
 
 model:
-  steps: 2
+  dequantise: false  # the patches already are
 data:
   class_path: ocnode.datamodules.patches.Patches
+  scaling_rows: 1000000

@@ -4,8 +4,6 @@ defaults:
   - /preset/_flow
   - _self_
 
-model:
-  steps: 2
 data:
   class_path: ocnode.datamodules.table.Table
   validation_rows: 2000

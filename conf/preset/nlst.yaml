@@ -13,6 +13,6 @@ data:
   class_path: ocnode.datamodules.ct.scans.Scans
   batch_size: 8
   augment:
-    shift: 8
+    shift: 6
     rotate: 0.0
     mirror: [0]

@@ -4,16 +4,22 @@ defaults:
   - /preset/_classifier
   - _self_
 
-default_steps: 1200
+default_steps: 600
 model:
   class_path: ocnode.tasks.screening.ScreeningTask
-  widths: [8, 16, 32]
+  windows: [[-1000, -400], [-500, 100], [100, 500]]  # lung, soft tissue, calcium
+  widths: [12, 24]
   steps: 3
-  horizon: 0.25
+  horizon: 1.0
+  loss:
+    gamma: 0.0
+  optimizer:
+    precondition_1d: false
 data:
   class_path: ocnode.datamodules.ct.nodules.Nodules
-  batch_size: 16
+  size: 24
+  batch_size: 32
   augment:
-    shift: 4
+    shift: 1
     rotate: 180.0
     mirror: [0, 1, 2]

@@ -7,13 +7,15 @@ from torch import Tensor, nn
 
 RIDGE = 1e-3  # keeps the slope finite where the logits say nothing
 STEEPNESS = 1.5  # the prior's deviation of log a above 0: few samples can't justify a steep slope
+DRIFT = 0.3  # the scale of the prior on b around what the loss implies; its tails are heavy
 
 
 class Calibration(nn.Module):
     """p = softmax(a · logits + b), which for two classes is Platt's scaling.
 
     The slope a > 0 undoes the focal loss's timidity and keeps the ranking. The offsets b undo
-    the class weights, and so restore the prevalence of the validation data.
+    the class weights, and so restore the prevalence of the validation data. A fully trained model
+    needs b = log(prevalence / trained shares); few samples move b only a little from there.
     """
 
     slope: Tensor
@@ -33,12 +35,18 @@ class Calibration(nn.Module):
         return (self.slope.to(logits) * logits + self.offsets.to(logits)).log_softmax(1)
 
     @torch.enable_grad()
-    def fit(self, logits: Tensor, labels: Tensor) -> None:
-        """Maximise the likelihood of held-out `labels`, (n), given their logits, (n, classes)."""
+    def fit(self, logits: Tensor, labels: Tensor, shares: Tensor | None = None) -> None:
+        """Maximise the likelihood of held-out `labels`, (n), given their logits, (n, classes).
+
+        Arguments:
+            shares: Each class's share of the training loss, in any unit. Unset, they are equal.
+        """
         logits, classes = logits.detach().cpu().double(), len(self.offsets)
         # Platt's targets, (m + 1)/(m + 2) in a class of m, stop a few separable samples from
         # claiming certainty.
-        doubt = 1 / (labels.bincount(minlength=classes).double()[labels, None] + 2)
+        counts = labels.bincount(minlength=classes).double()
+        doubt = 1 / (counts[labels, None] + 2)
+        implied = (counts if shares is None else counts / shares.cpu()).log()
         is_label = nn.functional.one_hot(labels, classes).bool()
         targets = torch.where(is_label, 1 - doubt, doubt / (classes - 1))
         centre = logits.mean(0)
@@ -52,7 +60,9 @@ class Calibration(nn.Module):
             optimizer.zero_grad()
             value = nn.functional.cross_entropy(fitted[0].exp() * standard + fitted[1:], targets)
             steep = (fitted[0] - spread.log()).relu() / STEEPNESS
-            value = value + (RIDGE * fitted[0] ** 2 + steep**2 / 2) / len(labels)
+            drift = fitted[1:] - fitted[0].exp() / spread * centre - implied
+            doubted = (2 * (drift - drift.mean()).square() / DRIFT**2).log1p().sum()
+            value = value + (RIDGE * fitted[0] ** 2 + steep**2 / 2 + doubted) / len(labels)
             value.backward()
             return value
 

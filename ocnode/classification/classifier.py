@@ -37,6 +37,7 @@ class Classifier(nn.Module):
         normalisation: That of D₁ and Pᵢ.
         scheme: `RK4()` by default.
         steps: The steps of each fᵢ.
+        windows: For CT, ranges of Hounsfield units. Each becomes a channel that runs from 0 to 1.
     """
 
     mean: Tensor
@@ -55,6 +56,7 @@ class Classifier(nn.Module):
         normalisation: Normalisation = "layer",
         scheme: Scheme | None = None,
         steps: int = 4,
+        windows: Sequence[tuple[float, float]] = (),
     ) -> None:
         super().__init__()
         channels, *size = shape
@@ -67,12 +69,16 @@ class Classifier(nn.Module):
                 f"A size of {min(size)} is too small to be pooled by {len(widths)} blocks after a "
                 f"stride of {stride}. Raise data.size, or lower model.stride or model.widths."
             )
+        if windows and (spacing is None or any(low >= high for low, high in windows)):
+            raise OcnodeError("model.windows are for CT, each from low to high: [[-1000,-400]].")
+        self.windows = [tuple(window) for window in windows]
         self.classes, self.shape, self.spacing = list(classes), tuple(shape), spacing
         self.scheme, self.steps, self.horizon = scheme or RK4(), steps, horizon
         axes = len(size)
 
         layer = partial(_layer, axes, normalisation)
-        self.opening = layer(channels, widths[0], kernel_size=stride + 2, stride=stride, padding=1)
+        inputs = len(windows) or channels
+        self.opening = layer(inputs, widths[0], kernel_size=stride + 2, stride=stride, padding=1)
         self.blocks = nn.ModuleList(
             ControlLayers(width, lambda c: field(c, axes), control_layers, horizon)
             for width in widths
@@ -111,7 +117,11 @@ class Classifier(nn.Module):
         return self
 
     def scaled(self, images: Tensor) -> Tensor:
-        return (self._windowed(images.to(self.mean.dtype)) - self.mean) / self.deviation
+        images = images.to(self.mean.dtype)
+        if not self.windows:
+            return (self._windowed(images) - self.mean) / self.deviation
+        ramps = [(images[:, 0].clamp(low, high) - low) / (high - low) for low, high in self.windows]
+        return torch.stack(ramps, -1).movedim(-1, 1)
 
     def forward(self, images: Tensor, solver: Solver | None = None) -> Tensor:
         """Uncalibrated logits, (n, classes), of floats (n, *shape): in [0, 1], or Hounsfield."""

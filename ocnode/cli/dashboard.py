@@ -57,7 +57,7 @@ def workspace(
             *curves([task.monitor], x="seconds"),
             *curves(under("val/", (task.monitor, *task.logged))),
         ],
-        "Objective": curves(under("train/", ("train/loss", *task.logged))),
+        "Objective": curves(under("train/", ("train/loss", *task.logged, *task.optional))),
         # One panel, since a run may draw only some of its task's figures.
         "Figures": [panels.MediaBrowser(media_keys=figures)] if figures else [],
         "Optimiser and speed": curves(

@@ -1,37 +1,94 @@
 """`ocnode sample`: draw from a fitted density, without Lightning or the training data."""
 
 import secrets
+from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from pandas import DataFrame
 
 from ocnode import checkpoint
 from ocnode.cli import notices
-from ocnode.cli.output import check_output
+from ocnode.cli.output import check_not_input, check_output
 from ocnode.cli.request import Options, import_from_working_directory
+from ocnode.datamodules.conditions import context_codes
 from ocnode.errors import OcnodeError
-from ocnode.tables import write_table
+from ocnode.files import replacing
+from ocnode.flows import Density
+from ocnode.flows.context import Levels
+from ocnode.flows.generator import Generator
+from ocnode.tables import find_columns, read_table, write_table
+from ocnode.tables.wording import listed
+from ocnode.tables.write import with_columns
+
+MAX_IMAGES = 10_000
 
 
 def main(arguments: list[str]) -> None:
-    parser = Options("sample", "Draw rows from a fitted density.")
+    parser = Options("sample", "Draw rows from a fitted density, or images from a generator.")
     parser.add_argument("--run", required=True, metavar="DIR", help="a run folder or checkpoint")
-    parser.add_argument("-n", type=int, default=1000, help="the number of rows (1000)")
-    parser.add_argument("--out", required=True, metavar="FILE", help="csv, tsv, parquet, xlsx, npy")
+    parser.add_argument(
+        "-n", type=int, help="rows (1000), or for each row of context (1), or for each class (10)"
+    )
+    parser.add_argument("--context", metavar="FILE", help="a table, for a conditional density")
+    parser.add_argument("--out", required=True, metavar="FILE", help="a table, or for images a png")
     parser.add_argument("--seed", type=int, help="repeats a draw; unset, each draw is new")
     options = parser.parse_args(arguments)
     seed = secrets.randbits(32) if options.seed is None else options.seed
-    if options.n < 1 or not 0 <= seed < 2**32:
+    if (options.n is not None and options.n < 1) or not 0 <= seed < 2**32:
         raise OcnodeError(f"-n must be at least 1, and --seed from 0 to {2**32 - 1}.")
     if options.allow:
         import_from_working_directory()
-    check_output(options.out, checkpoint.locate(options.run))
 
     with notices.collected():
-        model: Any = checkpoint.load(options.run, options.allow)
-        if not hasattr(model, "sample"):
+        model = checkpoint.load(options.run, options.allow)
+        if not isinstance(model, Density):
             raise OcnodeError(f"{options.run} is not a density, so it has nothing to sample.")
         model.to("cuda" if torch.cuda.is_available() else "cpu")
-        samples = model.sample(options.n, torch.Generator().manual_seed(seed))
-        write_table(model.table(samples), options.out)
-    print(f"Wrote {options.n} samples to {options.out} (--seed {seed}).")
+        write: Any = _write_images if isinstance(model, Generator) else _write_rows
+        written = write(model, options, torch.Generator().manual_seed(seed))
+    print(f"Wrote {written} to {options.out} (--seed {seed}).")
+
+
+def _write_rows(model: Density, options: Namespace, generator: torch.Generator) -> str:
+    check_output(options.out, checkpoint.locate(options.run))
+    if options.context is None:
+        if names := list(model.context.levels):
+            raise OcnodeError(f"This density is conditional. Give {names} in --context FILE.")
+        write_table(model.table(model.sample(n := options.n or 1000, generator)), options.out)
+        return f"{n} samples"
+    check_not_input(options.out, [path := Path(options.context).expanduser()])
+    context = _read_context(path, model.context.levels)
+    context = context.loc[context.index.repeat(n := options.n or 1)].reset_index(drop=True)
+    samples = model.table(model.sample(len(context), generator, context))
+    write_table(with_columns(context, dict(samples.items()), path), options.out)
+    return f"{len(samples)} samples, {n} for each row of {path},"
+
+
+def _write_images(model: Generator, options: Namespace, generator: torch.Generator) -> str:
+    from PIL import Image
+
+    out, n, classes = Path(options.out).expanduser(), options.n or 10, model.context.levels
+    if (
+        out.suffix.lower() != ".png"
+        or options.context
+        or n * max(model.context.size, 1) > MAX_IMAGES
+    ):
+        raise OcnodeError(
+            f"A generator draws up to {MAX_IMAGES:,} images, of all its classes, as one picture. "
+            "Give --out FILE.png and no --context. In Python, model.generate has no such limits."
+        )
+    with replacing(out) as draft:
+        Image.fromarray(model.sheet(n, generator).numpy()).save(draft)
+    return f"{n} images" + " of each class" * bool(classes)
+
+
+def _read_context(path: Path, levels: Levels) -> DataFrame:
+    """The table, with the model's spelling of the context's columns."""
+    frame = read_table(path)
+    spellings = dict(zip(find_columns(frame, list(levels), path), levels, strict=True))
+    if (blank := np.isnan(context_codes(frame, levels, path)).any(1)).any():
+        raise OcnodeError(f"{path}: rows {listed(frame.index[blank])} have a blank in the context.")
+    return frame.rename(columns=spellings)

@@ -1,38 +1,53 @@
 """A continuous normalising flow over a table's columns, in the table's units."""
 
+import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ocnode.errors import NonFiniteError, OcnodeError, notify
+from ocnode.flows.bounds import Bounds, Limits
+from ocnode.flows.context import Context, Levels
 from ocnode.flows.lattice import Lattice
-from ocnode.flows.scaling import Method, Scaling, standard_normal_log_prob
+from ocnode.flows.mixture import Mixture, trailing
+from ocnode.flows.scaling import Method, Scaling, representative, standard_normal_log_prob
 from ocnode.nn import Field, Potential
 from ocnode.numerics import RK4, Scheme, Solver
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+MAX_LINKS = 64
+REDRAWS = 4
+
 
 class Density(nn.Module):
-    """The density whose samples a field carries to a standard normal in unit time (5.7).
+    """The density whose samples a field carries to a base density ρ₁ in unit time (5.7).
 
-        dz/dt = v(t, z),    z(0) = S(x),    log ρ(x) = log ρ₁(z(1)) + ∫ ∇·v dt + log |det S|
+        dz/dt = v(t, c, z),    z(0) = S(x),    log ρ(x | c) = log ρ₁(z(1)) + ∫ ∇·v dt + log |det ∇S|
 
     S is the scaling. Methods take tensors, arrays or data frames of (n, d) in the user's units, and
-    work in blocks of rows. Points in those units come back as float64.
+    work in blocks of rows. Points in those units come back as float64. The `context` c of a
+    conditional density is an array, mapping or frame, of one row or n; a frame x may hold it too.
+
+    Inside, *rows* are x followed by the codes of c, and a *state* is c's features followed by z.
 
     Arguments:
         columns: The names of the d columns.
-        field: Builds the field from d.
+        field: Builds the field from the size of a state.
         scheme: `RK4()` by default.
         scaling: What `fit_scaling` fits.
+        context: The columns of c.
+        bounds: The limits of the columns that have any.
+        links: How many fields carry z in turn, each for unit time: χ of (5.18).
+        components: The most that ρ₁ may have as a mixture. With 0, it is the standard normal.
 
     Attributes:
         steps: The steps of every solve. Training sets it from the validation rows.
+        reference: The single t distribution that stands for the mixture in training.
     """
 
     def __init__(
@@ -41,15 +56,25 @@ class Density(nn.Module):
         field: Callable[[int], Field] = Potential,
         scheme: Scheme | None = None,
         scaling: Method = "unskew",
+        context: Levels | None = None,
+        bounds: Limits | None = None,
+        links: int = 1,
+        components: int = 0,
     ) -> None:
         super().__init__()
-        self.columns = list(columns)
-        self.field = field(len(columns))
-        self.scheme = scheme or RK4()
-        self.steps = 16
-        self.scaling = Scaling(len(columns), scaling)
-        self.gaussian = Scaling(len(columns), "whiten")
-        self.lattice = Lattice(len(columns))
+        if not 1 <= links <= MAX_LINKS or components < 0:
+            raise OcnodeError(f"model.links must be 1 to {MAX_LINKS}, model.components at least 0.")
+        self.columns, d = list(columns), len(columns)
+        self.context, self.bounds = Context(context or {}), Bounds(columns, bounds or {})
+        self.field = field(self.context.size + d)
+        self.chain = nn.ModuleList(field(self.context.size + d) for _ in range(links - 1))
+        for link in self.links:
+            link.held = self.context.size
+        self.scheme, self.steps, self.components = scheme or RK4(), 16, components
+        self.reference, self.base = (Mixture(d) if components else None for _ in range(2))
+        self.scaling = Scaling(d, scaling, self.context.size)
+        self.gaussian = Scaling(d, "whiten", self.context.size)
+        self.lattice = Lattice(d)
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self.steps)
@@ -57,71 +82,51 @@ class Density(nn.Module):
     def set_extra_state(self, state: Tensor) -> None:
         self.steps = int(state)
 
-    def fit_scaling(self, rows: Any) -> None:
-        """Fit the lattice, the scaling and the Gaussian baseline to the training rows."""
-        rows = self._rows(rows)
-        if len(rows) < 2 or (constant := rows.amin(0) == rows.amax(0)).any():
-            name = self.columns[int(constant.int().argmax()) if len(rows) > 1 else 0]
-            raise OcnodeError(
-                f"Column {name!r} has one value in all the training rows, so it has no density. "
-                f"Leave it out with data.exclude=[{name}]."
-            )
-        self.lattice.fit(rows)
-        steps = zip(self.columns, self.lattice.step.tolist(), strict=True)
-        if named := ", ".join(f"{name} ({step:.6g})" for name, step in steps if step):
-            notify(f"Recorded in steps, so dequantised and sampled on those steps: {named}.")
-        rows = self.dequantised(rows, torch.Generator().manual_seed(0))
-        self.scaling.fit(rows)
-        self.gaussian.fit(rows)
+    # In the user's units
 
-    def dequantised(self, rows: Any, generator: torch.Generator | None = None) -> Tensor:
-        """The rows, with each value on a lattice moved to a random point of its cell."""
-        rows = self._rows(rows)
-        return self.lattice.dequantise(rows, self._draw(torch.rand, len(rows), generator))
+    def log_prob(self, x: Any, context: Any = None) -> Tensor:
+        """log ρ(x | c) in nats, with the exact divergence: (n, d) → (n). Out of bounds it is −∞."""
+        return self.score(self.rows(x, context))
 
-    def log_prob(self, x: Any) -> Tensor:
-        """log ρ(x) in nats, with the exact divergence: (n, d) → (n)."""
-        solver, weights = Solver(self.scheme, self.steps), self.field.weights()
+    def gaussian_log_prob(self, x: Any, context: Any = None) -> Tensor:
+        """The log-density of the Gaussian, with a mean linear in c, of the training rows."""
+        return self.gaussian_score(self.rows(x, context))
 
-        def block_log_prob(z: Tensor) -> Tensor:
-            (end,), costs, *_ = solver.solve(self.field.with_costs, z, weights, solver.grid(z))
-            return standard_normal_log_prob(end) + costs["divergence"]
-
-        start = self.scaled(rows := self._rows(x))
-        blocks = start.split(self.field.block_rows(start, with_costs=True))
-        scaled = torch.cat([block_log_prob(z) for z in blocks])
-        return scaled + self.scaling.log_determinant(rows).to(scaled)
-
-    def gaussian_log_prob(self, x: Any) -> Tensor:
-        """The log-density of the Gaussian fitted to the training rows: (n, d) → (n)."""
-        whitened = self.gaussian(rows := self._rows(x))
-        return standard_normal_log_prob(whitened) + self.gaussian.log_determinant(rows)
-
-    @torch.no_grad()
-    def sample(self, n: int, generator: torch.Generator | None = None) -> Tensor:
+    def sample(
+        self, n: int, generator: torch.Generator | None = None, context: Any = None
+    ) -> Tensor:
         """n rows, (n, d). Lattice columns lie on their steps, within the recorded range."""
         if n < 0:
             raise OcnodeError(f"The number of samples cannot be negative: {n}.")
-        rows = self.from_base(self._draw(torch.randn, n, generator))
-        if not rows.isfinite().all():
-            raise NonFiniteError(f"Sampling in {self.steps} steps gave non-finite values.")
-        return self.lattice.snap(rows)
+        return self.sampled(self.context.codes(context, n), generator)
 
-    def to_base(self, x: Any) -> Tensor:
+    def to_base(self, x: Any, context: Any = None) -> Tensor:
         """The transport map from the data to the standard normal: (n, d) → (n, d)."""
-        return self._carry(self.scaled(self._rows(x)), 0.0, 1.0)
+        self._check_bounds(rows := self.rows(x, context))
+        ends = self.carried(self.scaled(rows))
+        if self.base is None:
+            return self._moving(ends)
+        from ocnode.flows.rosenblatt import to_normal
 
-    def from_base(self, z: Any) -> Tensor:
+        return to_normal(self.base, ends)
+
+    def from_base(self, z: Any, context: Any = None) -> Tensor:
         """The transport map from the standard normal to the data: (n, d) → (n, d)."""
-        return self.scaling.inverse(self._carry(self._rows(z).to(self.dtype), 1.0, 0.0))
+        z, features = self.parted(self.rows(z, context))
+        if self.base is not None:
+            from ocnode.flows.rosenblatt import from_normal
 
-    def trajectories(self, x: Any) -> Tensor:
-        """The paths from the data to the base, with the scaling undone: (steps + 1, n, d)."""
-        solver, z = Solver(self.scheme, self.steps), self.scaled(self._rows(x))
-        path = solver.solve(
-            self.field.velocity, z, self.field.weights(False), solver.grid(z), range(self.steps)
-        )
-        return torch.stack([self.scaling.inverse(state) for state in path.states])
+            z = from_normal(self.base, torch.cat([features, z], 1))
+        return self._pulled_back(z, features)
+
+    def trajectories(self, x: Any, context: Any = None) -> Tensor:
+        """The paths from the data to ρ₁, with the scaling undone: (links · steps + 1, n, d)."""
+        solver, path = Solver(self.scheme, self.steps), [self.scaled(self.rows(x, context))]
+        for link in self.links:
+            times, weights = solver.grid(path[0]), link.weights(with_costs=False)
+            path += solver.solve(link.drift, path[-1], weights, times, range(1, self.steps)).states
+        features = path[0][:, : self.context.size].double()
+        return torch.stack([self._unscaled(state, features) for state in path])
 
     def table(self, rows: Tensor) -> "DataFrame":
         """Sampled rows under their column names, with whole-numbered columns as integers."""
@@ -132,32 +137,12 @@ class Density(nn.Module):
         kinds = {name: "int64" for name, flag in zip(self.columns, whole, strict=True) if flag}
         return DataFrame(rows.numpy(force=True), columns=self.columns).astype(kinds)
 
-    @property
-    def dtype(self) -> torch.dtype:
-        """The type in which the flow is solved."""
-        return next(self.field.parameters()).dtype
-
-    def scaled(self, rows: Tensor) -> Tensor:
-        """z(0) for rows in the user's units."""
-        return self.scaling(rows).to(self.dtype)
-
-    def _carry(self, z: Tensor, start: float, end: float) -> Tensor:
-        solver, weights = Solver(self.scheme, self.steps), self.field.weights(with_costs=False)
-        times, blocks = solver.grid(z, start, end), z.split(self.field.block_rows(z))
-        ends = [solver.solve(self.field.velocity, z, weights, times).states[-1] for z in blocks]
-        return torch.cat(ends)
-
-    def _draw(
-        self, law: Callable[..., Tensor], n: int, generator: torch.Generator | None
-    ) -> Tensor:
-        like = self.scaling.mean
-        device = generator.device if generator else like.device
-        return law(n, len(like), generator=generator, dtype=like.dtype, device=device).to(like)
-
-    def _rows(self, x: Any) -> Tensor:
+    def rows(self, x: Any, context: Any = None) -> Tensor:
+        """x and c, checked, as rows."""
         if hasattr(x, "columns"):
             if missing := [name for name in self.columns if name not in x.columns]:
                 raise OcnodeError(f"The table lacks the model's columns {missing}.")
+            context = x if context is None and self.context.levels else context
             x = x[self.columns]
         rows = x if isinstance(x, Tensor) else torch.from_numpy(np.array(x, dtype=np.float64))
         if rows.ndim != 2 or rows.shape[1] != len(self.columns):
@@ -170,4 +155,177 @@ class Density(nn.Module):
             raise OcnodeError(
                 f"The row at index {row} holds {rows[row, column]} in {self.columns[column]!r}."
             )
-        return rows.to(self.scaling.mean)
+        return torch.cat([rows.to(self.scaling.mean), self.context.codes(context, len(rows))], 1)
+
+    # On rows
+
+    def fit_scaling(self, rows: Any, dequantise: bool = True) -> None:
+        """Fit everything but the fields and ρ₁ to the training rows."""
+        rows, d = rows if self.context.levels else self.rows(rows), len(self.columns)
+        x = (rows := rows.to(self.scaling.mean))[:, :d]
+        if len(x) < 2 or (constant := x.amin(0) == x.amax(0)).any():
+            name = self.columns[int(constant.int().argmax()) if len(x) > 1 else 0]
+            raise OcnodeError(
+                f"Column {name!r} has one value in all the training rows, so it has no density. "
+                f"Leave it out with data.exclude=[{name}]."
+            )
+        self.lattice.fit(x, dequantise)
+        steps = zip(self.columns, self.lattice.step.tolist(), strict=True)
+        if named := ", ".join(f"{name} ({step:.6g})" for name, step in steps if step):
+            notify(f"Recorded in steps, so dequantised and sampled on those steps: {named}.")
+        self.bounds.fit(self.lattice.highest - self.lattice.lowest, self.lattice.step)
+        rows = self.dequantised(representative(rows, 2**24), torch.Generator().manual_seed(0))
+        self._check_bounds(rows)
+        self.context.fit(rows[:, d:])
+        x, features = self.parted(rows)
+        # One huge outlier makes columns look dependent to the Gaussian, but not once they are bent.
+        is_sound = self.scaling.fit(self.bounds(x), features)
+        if not ((self.gaussian.fit(x, features) or self.scaling.knee.any()) and is_sound):
+            raise OcnodeError(
+                "The training rows are linearly dependent, so they have no density. Leave out a "
+                "column that follows from the others or from the context, or add rows."
+            )
+
+    def dequantised(self, rows: Any, generator: torch.Generator | None = None) -> Tensor:
+        """The rows, with each value on a lattice moved to a random point of its cell."""
+        rows = rows.to(self.scaling.mean) if isinstance(rows, Tensor) else self.rows(rows)
+        return self.lattice.dequantise(rows, self._draw(torch.rand, len(rows), generator))
+
+    def score(self, rows: Tensor) -> Tensor:
+        """`log_prob` of rows."""
+        if (outside := self.bounds.outside(rows[:, : len(self.columns)])).any():
+            notify(f"{self._outside(rows, outside)} Their log-density is -inf.")
+            inside = ~outside.any(1)
+            scores = self.score(rows[inside])
+            return scores.new_full((len(rows),), -math.inf).masked_scatter(inside, scores)
+        solver, weights = Solver(self.scheme, self.steps), [x.weights() for x in self.links]
+
+        def block_score(block: Tensor) -> Tensor:
+            z, total = self.scaled(block), self.log_determinant(block)
+            for link, own in zip(self.links, weights, strict=True):
+                (z,), costs, *_ = solver.solve(link.with_costs, z, own, solver.grid(z))
+                total = total + costs["divergence"]
+            return (total + self.base_log_prob(z)).to(z)
+
+        size = self.field.block_rows(self.scaled(rows[:0]), with_costs=True)
+        return torch.cat([block_score(block) for block in rows.split(size)])
+
+    def gaussian_score(self, rows: Tensor) -> Tensor:
+        x, features = self.parted(rows)
+        whitened = self.gaussian(x, features)
+        return standard_normal_log_prob(whitened) + self.gaussian.log_determinant(x)
+
+    @torch.no_grad()
+    def sampled(self, codes: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """x, (n, d), for each row of the context's codes."""
+
+        def draw(codes: Tensor) -> Tensor:
+            features = self.context(codes)
+            return self._pulled_back(self.draw(self.base, features, generator), features)
+
+        x = draw(codes)
+        # Undoing an asinh or a logarithm turns the far tail of a t distribution into absurd values.
+        for _ in range(REDRAWS * bool(self.base)):
+            if (far := self.lattice.is_far(x)).any():
+                x[far] = draw(codes[far])
+        if not x.isfinite().all():
+            raise NonFiniteError(f"Sampling in {self.steps} steps gave non-finite values.")
+        return self.bounds.clamp(self.lattice.snap(x))
+
+    def resampled(self, rows: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """Rows with the same contexts, and a dequantised sample in place of each x."""
+        codes = rows[:, len(self.columns) :].to(self.scaling.mean)
+        return self.dequantised(torch.cat([self.sampled(codes, generator), codes], 1), generator)
+
+    def round_trip(self, rows: Tensor) -> Tensor:
+        """x after solving forwards and backwards, (n, d)."""
+        return self._pulled_back(
+            self._moving(self.carried(self.scaled(rows))), self.parted(rows)[1]
+        )
+
+    def parted(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """x, and the features of c."""
+        return rows[:, : len(self.columns)], self.context(rows[:, len(self.columns) :])
+
+    def scaled(self, rows: Tensor) -> Tensor:
+        """The state at t = 0."""
+        x, features = self.parted(rows)
+        return torch.cat([features, self.scaling(self.bounds(x), features)], 1).to(self.dtype)
+
+    def log_determinant(self, rows: Tensor) -> Tensor:
+        """log |det ∇S|, (n)."""
+        x = rows[:, : len(self.columns)]
+        return self.scaling.log_determinant(self.bounds(x)) + self.bounds.log_determinant(x)
+
+    # On states
+
+    def carried(self, state: Tensor, backwards: bool = False, steps: int | None = None) -> Tensor:
+        """The state after all links, or before them."""
+        solver, way = Solver(self.scheme, steps or self.steps), -1 if backwards else 1
+        times = solver.grid(state, *(0.0, 1.0)[::way])
+        for link in self.links[::way]:
+            weights, blocks = link.weights(with_costs=False), state.split(link.block_rows(state))
+            state = torch.cat(
+                [solver.solve(link.drift, z, weights, times).states[-1] for z in blocks]
+            )
+        return state
+
+    def base_log_prob(self, state: Tensor, training: bool = False) -> Tensor:
+        """log ρ₁, or that of the density that the fields are trained to reach."""
+        base = self.reference if training else self.base
+        return base.log_prob(state) if base else standard_normal_log_prob(self._moving(state))
+
+    def draw(
+        self, base: Mixture | None, features: Tensor, generator: torch.Generator | None
+    ) -> Tensor:
+        """z, (n, d), from a mixture or else the standard normal."""
+        if base is None:
+            return self._draw(torch.randn, len(features), generator)
+        return base.sample(features, generator)
+
+    @property
+    def links(self) -> list[Field]:
+        return [self.field, *cast(list[Field], self.chain)]
+
+    @property
+    def operations(self) -> int:
+        """Roughly those of one call of each field on one row."""
+        return 2 * sum(weight.numel() for link in self.links for weight in link.parameters())
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type in which the flow is solved."""
+        return next(self.field.parameters()).dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self.scaling.mean.device
+
+    def _moving(self, state: Tensor) -> Tensor:
+        return trailing(state, len(self.columns))
+
+    def _pulled_back(self, z: Tensor, features: Tensor) -> Tensor:
+        state = torch.cat([features, z], 1).to(self.dtype)
+        return self._unscaled(self.carried(state, backwards=True), features)
+
+    def _unscaled(self, state: Tensor, features: Tensor) -> Tensor:
+        return self.bounds.inverse(self.scaling.inverse(self._moving(state), features))
+
+    def _draw(
+        self, law: Callable[..., Tensor], n: int, generator: torch.Generator | None
+    ) -> Tensor:
+        like = self.scaling.mean
+        device = generator.device if generator else like.device
+        return law(n, len(like), generator=generator, dtype=like.dtype, device=device).to(like)
+
+    def _check_bounds(self, rows: Tensor) -> None:
+        if (outside := self.bounds.outside(rows[:, : len(self.columns)])).any():
+            raise OcnodeError(self._outside(rows, outside))
+
+    def _outside(self, rows: Tensor, outside: Tensor) -> str:
+        row, column = outside.nonzero()[0].tolist()
+        name = self.columns[column]
+        return (
+            f"{int(outside.any(1).sum())} rows lie outside the declared bounds. The first holds "
+            f"{rows[row, column]:.6g} in {name!r}, bounded by {list(self.bounds.limits[name])}."
+        )

@@ -16,22 +16,34 @@ DATA, SAMPLES = "tab:blue", "tab:orange"
 
 @torch.no_grad()
 def draw(model: Density, rows: Tensor) -> dict[str, Figure]:
-    """In 2-D the density and trajectories; otherwise data against samples."""
+    """In 2-D the density and trajectories; otherwise, or with a context, data against samples."""
     generator = torch.Generator().manual_seed(0)
-    data = rows[torch.randperm(len(rows), generator=generator)[:POINTS]].numpy(force=True)
-    samples = model.dequantised(model.sample(POINTS, generator), generator).numpy(force=True)
-    if len(model.columns) == 2:
+    rows, d = rows[torch.randperm(len(rows), generator=generator)[:POINTS]], len(model.columns)
+    drawn = model.resampled(rows[torch.arange(POINTS) % len(rows)], generator)
+    data, samples = (x[:, :d].numpy(force=True) for x in (rows, drawn))
+    if d == rows.shape[1] == 2:
         return {"density": _density(model, data, samples), "trajectories": _paths(model, data)}
     figures = {"marginals": _marginals(model.columns, data, samples)}
-    if len(model.columns) > 2:
+    if d > 1:
         figures["pairs"] = _pairs(model.columns, data, samples[: len(data)])
     return figures
+
+
+def picture(pixels: Tensor, title: str) -> Figure:
+    figure = Figure(figsize=(6, 6.3), layout="constrained")
+    axes = figure.subplots()
+    axes.imshow(pixels.numpy())
+    axes.set_title(title)
+    axes.set_axis_off()
+    return figure
 
 
 def _density(model: Density, data: np.ndarray, samples: np.ndarray) -> Figure:
     figure = Figure(figsize=(12, 4.2), layout="constrained")
     left, middle, right = figure.subplots(1, 3, sharex=True, sharey=True)
-    limits = _limits(data)
+    limits = model.bounds.clamp(torch.from_numpy(_limits(data).T).to(model.device)).T.numpy(
+        force=True
+    )
     grid = np.stack(np.meshgrid(*np.linspace(limits[:, 0], limits[:, 1], 128).T), axis=-1)
     density = model.log_prob(grid.reshape(-1, 2)).exp().reshape(128, 128).numpy(force=True)
     image = middle.imshow(density, origin="lower", extent=limits.flatten(), aspect="auto")
@@ -50,7 +62,7 @@ def _paths(model: Density, data: np.ndarray) -> Figure:
     paths = model.trajectories(data[:300]).numpy(force=True)
     axes.plot(paths[..., 0], paths[..., 1], color="grey", linewidth=0.5, zorder=0)
     axes.scatter(paths[0, :, 0], paths[0, :, 1], s=8, color=DATA, label="data, t = 0")
-    axes.scatter(paths[-1, :, 0], paths[-1, :, 1], s=8, color=SAMPLES, label="Gaussian, t = 1")
+    axes.scatter(paths[-1, :, 0], paths[-1, :, 1], s=8, color=SAMPLES, label="base, t = 1")
     axes.set_title("Trajectories")
     axes.legend()
     _label(axes, *model.columns)
@@ -77,7 +89,7 @@ def _marginals(columns: list[str], data: np.ndarray, samples: np.ndarray) -> Fig
 def _pairs(columns: list[str], data: np.ndarray, samples: np.ndarray) -> Figure:
     count, limits = min(len(columns) - 1, MAX_PAIRS), _limits(data)
     figure = Figure(figsize=(3 * count, 6), layout="constrained")
-    for index, (above, below) in enumerate(figure.subplots(2, count).T):
+    for index, (above, below) in enumerate(figure.subplots(2, count, squeeze=False).T):
         pair = slice(index, index + 2)
         _scatter(above, data[:, pair], DATA)
         _scatter(below, samples[:, pair], SAMPLES)

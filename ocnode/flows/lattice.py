@@ -27,15 +27,20 @@ class Lattice(nn.Module):
         for name in ("step", "lowest", "highest"):
             self.register_buffer(name, torch.zeros(dimension, dtype=torch.float64))
 
-    def fit(self, rows: Tensor) -> None:
-        steps = [recording_step(column) for column in rows.T.cpu().numpy()]
+    def fit(self, rows: Tensor, find_steps: bool = True) -> None:
+        steps = [recording_step(column) if find_steps else 0 for column in rows.T.cpu().numpy()]
         self.step.copy_(self.step.new_tensor(steps))
         self.lowest.copy_(rows.amin(0))
         self.highest.copy_(rows.amax(0))
 
     def dequantise(self, x: Tensor, uniform: Tensor) -> Tensor:
-        """Move x within its cell by `uniform`, (n, d) in [0, 1)."""
-        return x + (uniform - 0.5) * self.step
+        """Move the first d columns of x within their cells by `uniform`, (n, d) in [0, 1)."""
+        return x + nn.functional.pad((uniform - 0.5) * self.step, (0, x.shape[1] - len(self.step)))
+
+    def is_far(self, x: Tensor) -> Tensor:
+        """Which rows lie beyond the recorded range by more than twice its length."""
+        reach = 2 * (self.highest - self.lowest)
+        return ~((x >= self.lowest - reach) & (x <= self.highest + reach)).all(1)
 
     def snap(self, x: Tensor) -> Tensor:
         """The nearest site within the recorded range."""
@@ -54,7 +59,10 @@ def recording_step(column: np.ndarray) -> float:
         return 0.0
     if np.abs(levels).max() < 2**53 and (levels == levels.round()).all():
         return float(np.gcd.reduce(np.diff(levels).astype(np.int64)))
-    return _even_step(levels) or _decimal_step(levels)
+    step = _even_step(levels) or _decimal_step(levels)
+    # Beside a huge outlier, all other values look like roundings of one site.
+    is_resolved = step and 2 * len(np.unique(((levels - levels[0]) / step).round())) >= len(levels)
+    return step if is_resolved else 0.0
 
 
 def _even_step(levels: np.ndarray) -> float:

@@ -4,6 +4,7 @@ The rows are dequantised once beforehand, so that no value depends on batches or
 """
 
 from abc import abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -44,25 +45,49 @@ class NegativeLogLikelihood(_RowMean):
     """−log ρ(x), in nats and the data's units."""
 
     def per_row(self, model: Density, rows: Tensor) -> Tensor:
-        return -model.log_prob(rows)
+        return -model.score(rows)
+
+
+class LikelihoodAndError(NegativeLogLikelihood):
+    """`nll`, and its standard error `nll_error`, for independent rows."""
+
+    squares: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_state("squares", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
+
+    def per_row(self, model: Density, rows: Tensor) -> Tensor:
+        values = super().per_row(model, rows).double()
+        self.squares += values.square().sum()
+        return values
+
+    def compute(self) -> Any:
+        mean = self.total / self.count
+        variance = (self.squares / self.count - mean**2).clamp(min=0)
+        return {"nll": mean, "nll_error": (variance / (self.count - 1).clamp(min=1)).sqrt()}
 
 
 class GaussianNegativeLogLikelihood(_RowMean):
     """The same for a Gaussian fitted to the training rows."""
 
     def per_row(self, model: Density, rows: Tensor) -> Tensor:
-        return -model.gaussian_log_prob(rows)
+        return -model.gaussian_score(rows)
 
 
 class InverseError(_RowMean):
     """‖f⁻¹(f(x)) − x‖ (5.16), with each column in its training standard deviations."""
 
     def per_row(self, model: Density, rows: Tensor) -> Tensor:
-        return ((model.from_base(model.to_base(rows)) - rows) / model.gaussian.spread).norm(dim=1)
+        misses = model.round_trip(rows) - rows[:, : len(model.columns)]
+        return (misses / model.gaussian.spread).norm(dim=1)
 
 
 class MaximumMeanDiscrepancy(Metric):
-    """`squared_mmd` between up to 4000 of the rows and as many seeded samples, both whitened."""
+    """`squared_mmd` between up to 4000 of the rows and 4000 seeded samples, both whitened.
+
+    The samples take the rows' contexts in turn.
+    """
 
     higher_is_better = False
     full_state_update = False
@@ -70,20 +95,23 @@ class MaximumMeanDiscrepancy(Metric):
 
     def __init__(self, model: Density) -> None:
         super().__init__()
-        generator = torch.Generator().manual_seed(0)
-        samples = model.dequantised(model.sample(MMD_ROWS, generator), generator)
-        self.register_buffer("samples", model.gaussian(samples), persistent=False)
+        self.models = (model,)  # in a tuple, it is not a part of this module
         self.add_state("rows", [], dist_reduce_fx="cat")
-        self.rows.append(model.gaussian(samples[:0]))  # a rank without rows must gather this shape
+        # A rank without rows must gather this shape.
+        self.rows.append(
+            model.scaling.mean.new_empty(0, len(model.columns) + len(model.context.mean))
+        )
 
     def update(self, model: Density, rows: Tensor) -> None:
-        self.rows.append(model.gaussian(rows))
+        self.rows.append(rows)
 
     def compute(self) -> Tensor:
-        rows = dim_zero_cat(self.rows)
+        (model,), rows, generator = self.models, dim_zero_cat(self.rows), torch.Generator()
         # Sorting first makes the choice independent of how the rows were dealt to ranks.
-        chosen = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:MMD_ROWS]
-        return squared_mmd(rows[rows.sum(1).argsort()[chosen]], self.get_buffer("samples"))
+        chosen = torch.randperm(len(rows), generator=generator.manual_seed(0))[:MMD_ROWS]
+        rows = rows[rows.sum(1).argsort()[chosen]]
+        samples = model.resampled(rows[torch.arange(MMD_ROWS) % len(rows)], generator)
+        return squared_mmd(*(model.gaussian(*model.parted(x)) for x in (rows, samples)))
 
 
 def squared_mmd(data: Tensor, samples: Tensor) -> Tensor:
@@ -94,26 +122,33 @@ def squared_mmd(data: Tensor, samples: Tensor) -> Tensor:
     The bandwidth h is the median distance between data points. Unlike (5.36), it leaves out i = j,
     which would add 1/n + 1/m whatever the model.
     """
-    bandwidth = torch.pdist(data[:1000]).median()
+    bandwidth, n, m = torch.pdist(data[:1000]).median(), len(data), len(samples)
+    within, among, across = _kernel_sums(data / bandwidth, samples / bandwidth)
+    return (within - n) / (n * (n - 1)) + (among - m) / (m * (m - 1)) - 2 * across / (n * m)
 
-    def kernel_sum(x: Tensor, y: Tensor) -> Tensor:
-        distances = (torch.cdist(block, y) for block in x.split(256))
-        return sum((-((d / bandwidth) ** 2) / 2).exp().sum() for d in distances)  # type: ignore[return-value]
 
-    n, m = len(data), len(samples)
-    return (
-        (kernel_sum(data, data) - n) / (n * (n - 1))
-        + (kernel_sum(samples, samples) - m) / (m * (m - 1))
-        - 2 * kernel_sum(data, samples) / (n * m)
-    )
+def thesis_mmd(data: Tensor, samples: Tensor) -> Tensor:
+    """(5.36): the biased estimate with h = 1. It tends to 1/n + 1/m as the dimension grows."""
+    (within, among, across), n, m = _kernel_sums(data, samples), len(data), len(samples)
+    return within / n**2 + among / m**2 - 2 * across / (n * m)
+
+
+def _kernel_sums(x: Tensor, q: Tensor) -> list[Tensor]:
+    """Σ exp(−‖a − b‖² / 2) over all pairs from x and x, from q and q, and from x and q."""
+
+    def total(a: Tensor, b: Tensor) -> Tensor:
+        distances = (torch.cdist(block, b) for block in a.split(256))
+        return torch.stack([(-d.square() / 2).exp().sum() for d in distances]).sum()
+
+    return [total(x, x), total(q, q), total(x, q)]
 
 
 def evaluation_metrics(model: Density) -> MetricCollection:
     """All that `ocnode test` reports of a trained model, on its device."""
     metrics: dict[str, Metric | MetricCollection] = {
-        "nll": NegativeLogLikelihood(),
+        "nll": LikelihoodAndError(),
         "gaussian_nll": GaussianNegativeLogLikelihood(),
         "inverse_error": InverseError(),
         "mmd": MaximumMeanDiscrepancy(model),
     }
-    return MetricCollection(metrics, compute_groups=False).to(model.scaling.mean.device)
+    return MetricCollection(metrics, compute_groups=False).to(model.device)

@@ -64,10 +64,10 @@ class Potential(Field):
             gram = A.T @ A
         traces = []
         if with_costs:
-            E = K0[:, :-1]
+            E = K0[:, self.held : -1]
             # With this, K₁ times the first layer's Jacobian is one product for the whole batch.
             first_jacobian = (E[:, :, None] * layers[0][0].contiguous()[:, None]).flatten(1)
-            traces = [first_jacobian, E.square().sum(1), gram.diagonal()[:-1].sum()]
+            traces = [first_jacobian, E.square().sum(1), gram.diagonal()[self.held : -1].sum()]
         weights = Weights(
             opening=torch.cat([K0.T, self.opening.bias[None]]),
             layers=layers,  # type: ignore[arg-type]
@@ -99,7 +99,7 @@ class Potential(Field):
 
     def derivatives(self, t: Tensor | float, z: Tensor) -> tuple[Tensor, Tensor]:
         """The gradient in space-time, (n, d + 1) with time last, and the spatial ΔΦ, (n)."""
-        return _derivatives(_as_time(t, z), z, self.weights())
+        return _derivatives(_as_time(t, z), z, self.weights(), self.held)
 
     def gradient(self, t: Tensor, z: Tensor, weights: Weights) -> Tensor:
         """The gradient in space-time, (n, d + 1) with time last."""
@@ -108,13 +108,20 @@ class Potential(Field):
     def velocity(self, t: Tensor, z: Tensor, weights: Weights) -> tuple[Tensor, Costs]:
         return -self.gradient(t, z, weights)[:, :-1], {}
 
+    def with_penalties(self, t: Tensor, z: Tensor, weights: Weights) -> tuple[Tensor, Costs]:
+        return self._penalised(self.gradient(t, z, weights))
+
     def with_costs(self, t: Tensor, z: Tensor, weights: Weights) -> tuple[Tensor, Costs]:
-        """Adds `hjb`, the residual |∂ₜΦ − ½‖∇Φ‖²| (5.26)."""
         with full_precision(z):
-            gradient, laplacian = _derivatives(t, z, weights)
-        transport = gradient[:, :-1].square().sum(1) / 2
-        hjb = (gradient[:, -1] - transport).abs()
-        return -gradient[:, :-1], {"divergence": -laplacian, "transport": transport, "hjb": hjb}
+            gradient, laplacian = _derivatives(t, z, weights, self.held)
+        velocity, penalties = self._penalised(gradient)
+        return velocity, {"divergence": -laplacian, **penalties}
+
+    def _penalised(self, gradient: Tensor) -> tuple[Tensor, Costs]:
+        """Adds `hjb`, the residual |∂ₜΦ − ½‖∇Φ‖²| (5.26)."""
+        velocity = -self.hold(gradient[:, :-1])
+        transport = velocity.square().sum(1) / 2
+        return velocity, {"transport": transport, "hjb": (gradient[:, -1] - transport).abs()}
 
 
 def lane_count(w: Tensor) -> int:
@@ -159,12 +166,12 @@ def _gradient(s: Tensor, weights: Weights) -> tuple[Tensor, list[Tensor], list[T
     return network + s.bmm(weights.quadratic).flatten(0, 1)[:, :-1], slopes, costates
 
 
-def _derivatives(t: Tensor, z: Tensor, weights: Weights) -> tuple[Tensor, Tensor]:
+def _derivatives(t: Tensor, z: Tensor, weights: Weights, held: int) -> tuple[Tensor, Tensor]:
     """∇Φ, and ΔΦ = tr AᵀA + t₀ + h Σ tᵢ with tᵢ = (σ″ ⊙ vᵢ₊₁)ᵀ (KᵢJᵢ₋₁)² 1 (5.32)–(5.35)."""
     s, weights = _in_lanes(t, z, weights)
     gradient, slopes, costates = _gradient(s, weights)
     first_jacobian, row_norms, polynomial = weights.traces
-    h, shape = 1 / len(weights.layers), (z.shape[1], weights.w.shape[-1])
+    h, shape = 1 / len(weights.layers), (z.shape[1] - held, weights.w.shape[-1])
     curvatures = [(1 - slope * slope) * v for slope, v in zip(slopes, costates, strict=True)]
 
     # Jacobians are (lanes, rows, d, m). That of the first layer is only formed for deeper ones.
@@ -172,7 +179,7 @@ def _derivatives(t: Tensor, z: Tensor, weights: Weights) -> tuple[Tensor, Tensor
     per_unit = curvatures[0] * row_norms + h * curvatures[1] * (stretched * stretched).sum(-2)
     for i, (K, _) in enumerate(weights.layers[1:], start=1):
         if i == 1:
-            jacobian = slopes[0][:, :, None] * weights.closing[:, None, :-1]
+            jacobian = slopes[0][:, :, None] * weights.closing[:, None, held:-1]
         jacobian = jacobian + h * slopes[i][:, :, None] * stretched
         stretched = jacobian.flatten(1, 2).bmm(K).view_as(jacobian)
         per_unit = per_unit + h * curvatures[i + 1] * (stretched * stretched).sum(-2)

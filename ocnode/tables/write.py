@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,19 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
     table = pa.Table.from_pandas(frame.rename(columns=str), preserve_index=False)
     with replacing(path) as draft, draft.open("wb") as file:
         WRITERS[path.suffix.lower()](table, file, path)
+
+
+def with_columns(frame: pd.DataFrame, columns: dict[str, Any], source: Path) -> pd.DataFrame:
+    """The frame with more columns, none of which takes the place of one of its own."""
+    added = {}
+    for name, values in columns.items():
+        free = name
+        while free in frame.columns:
+            free += "_new"
+        if free != name:
+            notify(f"{source} already has a column '{name}', so the new one is '{free}'.")
+        added[free] = values
+    return pd.concat([frame, pd.DataFrame(added, frame.index)], axis=1)
 
 
 def _is_numeric(cells: pa.ChunkedArray) -> bool:

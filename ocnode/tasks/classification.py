@@ -157,7 +157,8 @@ class ClassificationTask(Task):
         return {"nll": nll, **self.measures(stage)}
 
     def calibrate(self, logits: Tensor, labels: Tensor) -> None:
-        self.model.calibration.fit(logits, labels)
+        shares = None if self.loss.balanced else self.get_buffer("counts")
+        self.model.calibration.fit(logits, labels, shares)
 
     def decide(self, logits: Tensor) -> dict[str, Tensor]:
         probabilities = self.model.calibration(logits.double())

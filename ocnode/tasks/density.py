@@ -1,16 +1,20 @@
 """Fit a continuous normalising flow to rows of numbers."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 from torchmetrics import MetricCollection
 
-from ocnode.errors import notify
+from ocnode.errors import OcnodeError, notify
 from ocnode.flows import Density, OTFlowLoss
+from ocnode.flows.base import fit_base, fit_reference
 from ocnode.flows.evaluation import TOLERANCE, refine_grid
+from ocnode.flows.matching import matching_loss
 from ocnode.flows.metrics import NegativeLogLikelihood, evaluation_metrics
 from ocnode.flows.scaling import Method
 from ocnode.nn import Field, Potential
@@ -23,24 +27,32 @@ if TYPE_CHECKING:
 
 GRID_ROWS = 512
 REFINEMENT = 4  # the most by which training may lag the grid of validation, or outgrow its own
+INTERIM = 0.1  # the share of the closing effort on the base that earlier validations may take
+LEAST_OPERATIONS = 4e9  # about a third of a second, which is enough for small tables
 
 
 class DensityTask(Task):
-    """Density estimation by OT-Flow.
+    """Density estimation by a continuous normalising flow.
 
     Args:
         field: The velocity field's class, and its arguments after the dimension.
         loss: The objective's weights, and how it takes the trace.
         scaling: The map fitted to the training rows.
         adapt_steps: Whether training takes more steps once validation needs a much finer grid.
+        dequantise: Whether to find the columns that were recorded in steps, and spread them.
+        links: How many fields, each with its own weights, carry the rows in turn.
+        components: The most that the base density may have. With 0, it is the standard normal.
+        base_effort: What the last fit of the base may cost, as a multiple of training the fields.
+        matching: The opening share of the budget in which flow matching replaces the likelihood.
     """
 
     monitor = "val/nll"
     logged = (
-        *("train/nll", "train/transport", "train/hjb", "train/defect", "val/nll", "val/steps"),
-        *("test/nll", "test/gaussian_nll", "test/inverse_error", "test/mmd"),
+        *("train/nll", "train/transport", "train/defect", "val/nll", "val/steps", "val/components"),
+        *("test/nll", "test/nll_error", "test/gaussian_nll", "test/inverse_error", "test/mmd"),
     )
-    drawn = ("density", "trajectories", "marginals", "pairs")
+    optional = ("train/hjb", "train/jacobian", "train/matching")
+    drawn: ClassVar[tuple[str, ...]] = ("density", "trajectories", "marginals", "pairs")
     grid_tolerances: ClassVar = {"log_prob": (TOLERANCE, 0.0)}
     model: Density
 
@@ -50,46 +62,95 @@ class DensityTask(Task):
         loss: OTFlowLoss,
         scaling: Method = "unskew",
         adapt_steps: bool = True,
+        dequantise: bool = True,
+        links: int = 1,
+        components: int = 0,
+        base_effort: float = 0.3,
+        matching: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        if not 0 <= matching <= 1 or not 0 <= base_effort <= 100:
+            raise OcnodeError(
+                "model.matching must be from 0 to 1, model.base_effort from 0 to 100."
+            )
         self.loss, self.adapts, self.least_steps = loss, adapt_steps, self.solver.steps
+        self.dequantises, self.matching = dequantise, matching
+        self.closing_effort = base_effort if components else 0.0
 
     def recipe(self, description: dict[str, Any]) -> dict[str, Any]:
         arguments = {
-            "columns": description["columns"],
+            **{name: description.get(name) for name in ("columns", "context", "bounds")},
+            **{name: self.hparams[name] for name in ("scheme", "scaling", "links", "components")},
             "field": {**self.hparams["field"], "partial": True},
-            "scheme": self.hparams["scheme"],
-            "scaling": self.hparams["scaling"],
         }
         return {"class_path": "ocnode.flows.Density", "init_args": arguments}
 
+    def rows(self, fetched: Any) -> Tensor:
+        """What the DataModule fetched, as the model's rows."""
+        return fetched.double()
+
+    def all_rows(self, data: DataModule, split: str) -> Tensor:
+        return data.splits[split]
+
     def initialise(self, data: DataModule) -> None:
-        self.model.fit_scaling(data.splits["train"])
+        self.model.fit_scaling(rows := self.all_rows(data, "train"), self.dequantises)
         self.model.steps = self.least_steps
+        fit_reference(self.model, rows)
 
     def prepare(self, data: DataModule) -> None:
         for split in data.splits.keys() & {"val", "test"}:
             data.splits[split] = self.model.dequantised(data.splits[split], seeded(split))
 
     def objective(self, batch: Batch) -> dict[str, Tensor]:
-        if self.adapts:  # read from the model, so that a resumed run takes the same steps
-            steps = min(self.model.steps // REFINEMENT, REFINEMENT * self.least_steps)
+        model, rows = self.model, self.rows(batch.data)
+        if self.budget.used < self.matching:
+            loss = matching_loss(model, rows, batch.size, batch.share, self.generator)
+            return {"loss": loss, "matching": loss}
+        if self.solver.scheme.adaptive and not self.loss.trace_samples:
+            self.solver = replace(self.solver, steps=1)  # no node is needed on the way
+        elif self.adapts:  # read from the model, so that a resumed run takes the same steps
+            steps = min(model.steps // REFINEMENT, REFINEMENT * self.least_steps)
             self.solver = replace(self.solver, steps=max(steps, self.least_steps))
-        noise = self.loss.noise(batch.size, len(self.model.columns), self.generator)
+        noise = self.loss.noise(batch.size, len(model.columns), self.generator, len(model.links))
         noise = noise[batch.share].to(self.device, non_blocking=True)
-        return self.loss(self.model, self.solver, batch.data, noise)
+        return self.loss(model, self.solver, rows, noise)
 
     def begin_evaluation(self, stage: Stage, data: DataModule) -> MetricCollection:
         if stage == "test":
             return evaluation_metrics(self.model)
-        rows = data.splits["val"]
-        rows = rows[:: -(-len(rows) // GRID_ROWS)]
-        self.settled = refine_grid(self.model, rows, self.least_steps)
+        rows = self.all_rows(data, "val").to(self.device)
+        some = rows[:: -(-len(rows) // GRID_ROWS)]
+        if self.model.base and self.trainer.state.fn == TrainerFn.FITTING:
+            self._fit_base(data, rows, some)
+        self.settled = refine_grid(self.model, some, self.least_steps)
         return MetricCollection({"nll": NegativeLogLikelihood()})
 
+    def _fit_base(self, data: DataModule, rows: Tensor, some: Tensor) -> None:
+        model, budget, start = self.model, self.budget, time.monotonic()
+        assert model.base and model.reference
+        model.base.assign(model.reference.components)
+        if not refine_grid(model, some, self.least_steps):
+            return
+        effort = self.closing_effort * (1 if budget.used == 1 else INTERIM)
+        trained = 3 * budget.step * data.batch_size * self.least_steps * model.scheme.stages
+        paid = 0.0
+
+        def is_affordable(operations: float) -> bool:
+            nonlocal paid
+            if budget.max_seconds == inf:  # then no clock may decide, or runs would not repeat
+                return operations <= max(effort * trained * model.operations, LEAST_OPERATIONS)
+            foreseen, paid = (
+                (time.monotonic() - start) * operations / (paid or operations),
+                operations,
+            )
+            return operations <= LEAST_OPERATIONS or foreseen <= effort * budget.elapsed
+
+        fit_base(model, self.all_rows(data, "train"), rows, is_affordable)
+        model.base.assign(self.trainer.strategy.broadcast(model.base.components.to("cpu")))
+
     def evaluate(self, metrics: MetricCollection, batch: Batch) -> None:
-        metrics.update(self.model, batch.data)
+        metrics.update(self.model, self.rows(batch.data))
 
     def end_evaluation(self, stage: Stage, metrics: MetricCollection) -> dict[str, Any]:
         if stage == "test":
@@ -99,10 +160,14 @@ class DensityTask(Task):
                 f"The likelihood had not settled in {self.model.steps} steps, so such weights are "
                 "not kept as the best. More model.steps or model.loss.transport_weight may help."
             )
-        return {"nll": metrics.compute()["nll"] if self.settled else inf, "steps": self.model.steps}
+        return {
+            "nll": metrics.compute()["nll"] if self.settled else inf,
+            "steps": self.model.steps,
+            "components": len(self.model.base.components.weight) if self.model.base else 0,
+        }
 
     def predict(self, batch: Batch) -> dict[str, Tensor]:
-        return {"log_prob": self.model.log_prob(batch.data)}
+        return {"log_prob": self.model.score(self.rows(batch.data))}
 
     def kinks(self) -> dict[str, str]:
         has_residual = isinstance(self.model.field, Potential)
@@ -120,4 +185,4 @@ class DensityTask(Task):
     def figures(self, data: DataModule) -> dict[str, "Figure"]:
         from ocnode.flows.figures import draw
 
-        return draw(self.model, data.splits["test"])
+        return draw(self.model, self.all_rows(data, "test"))

@@ -27,6 +27,7 @@ class ScreeningTask(ClassificationTask):
     Args:
         sensitivity: The share of the positive validation samples that the threshold flags.
         resamples: Bootstrap draws of the test patients, for the intervals.
+        windows: For CT, the ranges of Hounsfield units that the model sees, each as a channel.
     """
 
     logged = (
@@ -36,14 +37,23 @@ class ScreeningTask(ClassificationTask):
     )
     drawn = (*ClassificationTask.drawn, "roc")
 
-    def __init__(self, sensitivity: float = 0.95, resamples: int = 1000, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        sensitivity: float = 0.95,
+        resamples: int = 1000,
+        windows: list[tuple[float, float]] | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         if not 0 < sensitivity <= 1 or not 1 <= resamples <= MAX_RESAMPLES:
             raise OcnodeError(
                 "model.sensitivity must be above 0 and at most 1, "
                 f"and model.resamples from 1 to {MAX_RESAMPLES:,}."
             )
-        self.sensitivity, self.resamples = sensitivity, resamples
+        self.sensitivity, self.resamples, self.windows = sensitivity, resamples, windows
+
+    def recipe(self, description: dict[str, Any]) -> dict[str, Any]:
+        return super().recipe(description | {"windows": self.windows or []})
 
     def initialise(self, data: DataModule) -> None:
         if self.model.spacing is None:

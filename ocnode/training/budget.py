@@ -109,6 +109,7 @@ class Budget(Callback):
         return clock, int(signal)
 
     def on_train_start(self, trainer: Trainer, task: Any) -> None:
+        self.max_seconds /= 1 + task.closing_effort
         accumulate = trainer.accumulate_grad_batches
         self.epoch_steps = ceil(trainer.num_training_batches / accumulate)
         self.max_steps = min(self.max_steps, self.max_epochs * self.epoch_steps)

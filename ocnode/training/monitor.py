@@ -53,6 +53,8 @@ class Monitor(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, task: Task, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
+        if self.window and len(self.window[0]) != len(task.terms):  # another objective has begun
+            self.window.clear()
         self.window.append(torch.stack(list(task.terms.values())))
         self.samples += batch.size
         if not self.budget.stepped:

@@ -39,6 +39,7 @@ class Task(LightningModule):
     monitor: ClassVar[str]  # selects checkpoints and ranks sweeps, so no loss weight may enter it
     mode: ClassVar[Literal["min", "max"]] = "min"
     logged: ClassVar[tuple[str, ...]]  # what it logs besides `monitor.SHARED_KEYS`
+    optional: ClassVar[tuple[str, ...]] = ()  # what it logs under some settings only
     drawn: ClassVar[tuple[str, ...]] = ()  # the names that `figures` may return
     compile_gain: ClassVar[float] = 1  # how many times sooner than others it earns compiling back
     solves_may_fail: ClassVar[bool] = False  # whether fixed steps, too, can raise SolveError
@@ -47,6 +48,7 @@ class Task(LightningModule):
 
     model: Any
     budget: Budget
+    closing_effort = 0.0  # its last validation's time, as a multiple of that of training
     in_full = False  # whether `ocnode test` is running, which may take longer than the end of a fit
 
     def __init__(
@@ -224,7 +226,7 @@ class Task(LightningModule):
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
         if self.weight_limits:
-            for weight in self.model.parameters():
+            for weight in self._trained:
                 limit = self.weight_limits[0 if weight.ndim > 2 else 1]
                 weight.detach().clamp_(-limit, limit)
 

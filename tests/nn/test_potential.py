@@ -68,7 +68,6 @@ def test_the_generic_divergence_agrees_with_the_analytic_one():
     potential, z = random_potential(2), torch.randn(4, 3, dtype=torch.float64)
     t, weights = torch.tensor(0.3, dtype=torch.float64), potential.weights()
     velocity, costs = potential.with_costs(t, z, weights)
-    del costs["hjb"]
     assert_close(Field.with_costs(potential, t, z, weights), (velocity, costs))
 
 

@@ -28,12 +28,15 @@ from ocnode.datamodules.toys import TOYS
 from ocnode.training.monitor import SHARED_KEYS
 
 SERIES = "data.path=table.csv data.period=1 data.states=a data.inputs=b data.history=2"
+CODES = "data.path=small/idx model.codes=3 model.autoencoder_steps=5"
+PARTS = [group for group in groups() if group not in ("method", "trainer")]
 # The keys of a small run, by preset.
 CASES = {
     "density": (*TABLE, *SMALL),
     "moons": ("--preset", "moons", *SMALL, "data.batch_size=32", "data.rows=50"),
     "agents": ("--preset", "agents", "data.path=scene.yaml", *CONTROL, "model.gap_starts=0"),
     "nlst": SCANS,
+    "mnist_flow": ("--preset", "mnist_flow", *CODES.split(), *SMALL, "data.batch_size=8"),
     "series": ("--preset", "series", *SERIES.split(), *SMALL, "model.loss.window=4"),
 }
 # What a preset needs to be given.
@@ -47,6 +50,11 @@ INPUTS = {
         f"thesis/{name}": "data.path=small/maf model.field.width=8 model.steps=1"
         for name in ("power", "gas", "hepmass", "miniboone", "bsds300")
     },
+    **{
+        f"thesis/ffjord_{name}": "data.path=small/maf model.field.width=4 model.scheme.rtol=0.1"
+        for name in ("power", "gas", "hepmass", "miniboone", "bsds300")
+    },
+    **dict.fromkeys(("mnist_flow", "thesis/mnist_flow"), CODES),
     "thesis/swissroll": "data.rows=10 model.steps=1",
     "series": SERIES,
     "tanks": "data.path=tanks.csv",
@@ -93,7 +101,7 @@ def test_fit_fills_the_run_folder_and_logs_what_the_dashboard_shows(ocnode, fit)
     logged -= by_column
     assert logged == declared | figures | {"trainer/global_step"}
     assert set(pd.read_csv("run/metrics.csv")) == declared | by_column | {"step"}
-    assert dashboard_keys(task) - (drawn - figures) == logged - {"epoch"}
+    assert dashboard_keys(task) - (drawn - figures) == logged - {"epoch"} | set(task.optional)
     assert task.monitor.startswith("val/")
     assert math.isfinite(result("run")["metrics"][task.monitor])
 
@@ -166,9 +174,7 @@ def test_every_preset_takes_a_step(ocnode, preset, monkeypatch):
     assert 0 < pd.read_csv("run/metrics.csv")["train/gradient_norm"].item() < math.inf
 
 
-@pytest.mark.parametrize(
-    ("group", "name"), [(g, name) for g in groups() if g != "trainer" for name in options(g)]
-)
+@pytest.mark.parametrize(("group", "name"), [(g, name) for g in PARTS for name in options(g)])
 def test_every_option_of_a_group_trains(ocnode, group, name):
     sizes = [key for key in SMALL if group != "field" or not key.startswith("model.field")]
     ocnode("fit", *TABLE, *sizes, f"{group}={name}", "trainer.max_steps=3", "run_dir=run")

@@ -1,0 +1,16 @@
+# @package _global_
+# FFJORD on POWER, as in Table 5.4: downloads, or give data.path=FOLDER.
+defaults:
+  - /preset/thesis/_ffjord
+  - _self_
+
+model:
+  steps: 10
+  links: 5
+  field:
+    width: 60
+    depth: 3
+    activation: tanh
+data:
+  class_path: ocnode.datamodules.maf.Power
+  batch_size: 30000

@@ -1,0 +1,82 @@
+"""What a user declares about a table's columns: which are context, and which have bounds."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ocnode.errors import OcnodeError
+from ocnode.flows.bounds import Limits
+from ocnode.flows.context import Levels, coded, level_key
+from ocnode.tables import find_columns, numeric_share, numeric_values
+from ocnode.tables.wording import listed
+
+MAX_FEATURES = 500
+
+
+def context_levels(
+    frame: pd.DataFrame, names: Sequence[str], categorical: Sequence[str], path: Path
+) -> dict[str, list[str] | None]:
+    """The categories of each column of text, of truth values, or that is named `categorical`."""
+    names, categorical = (find_columns(frame, x, path) for x in (names, categorical))
+    levels: dict[str, list[str] | None] = {}
+    for name in dict.fromkeys([*names, *categorical]):
+        column = frame[name].dropna()
+        if name in categorical or column.dtype.kind == "b" or numeric_share(column) <= 0.5:
+            levels[name] = sorted({level_key(value) for value in column.unique()})
+        else:
+            levels[name] = None
+        if column.nunique() < 2:
+            raise OcnodeError(f"{path}: the context '{name}' has under two values. Leave it out.")
+    sizes = {name: len(own) if own else 1 for name, own in levels.items()}
+    if sum(sizes.values()) > MAX_FEATURES:
+        name = max(sizes, key=sizes.__getitem__)
+        raise OcnodeError(
+            f"{path}: the context has {sum(sizes.values())} numbers and categories, {sizes[name]} "
+            f"of them in '{name}', and the limit is {MAX_FEATURES}. Group or drop some."
+        )
+    return levels
+
+
+def context_codes(frame: pd.DataFrame, levels: Levels, path: Path) -> np.ndarray:
+    """(n, columns) of numbers and indices of categories, with NaN for blanks."""
+    codes = np.full((len(frame), len(levels)), np.nan)
+    for at, (name, own) in enumerate(levels.items()):
+        if own is None:
+            codes[:, at] = numeric_values(frame, [name], path)[:, 0]
+            continue
+        places, values = pd.factorize(frame[find_columns(frame, [name], path)[0]])
+        try:
+            codes[:, at] = np.append(coded(name, np.array(values, object), own), np.nan)[places]
+        except OcnodeError as error:
+            raise OcnodeError(f"{path}: {error}") from None
+    return codes
+
+
+def declared_bounds(
+    frame: pd.DataFrame, bounds: Mapping[str, Sequence[float | None]], used: list[str], path: Path
+) -> dict[str, list[float | None]]:
+    """The limits under the table's own spelling of each column."""
+    limits = {}
+    for name, pair in zip(find_columns(frame, list(bounds), path), bounds.values(), strict=True):
+        if name not in used:
+            raise OcnodeError(f"data.bounds names '{name}', which is not among {listed(used)}.")
+        low, high = limits[name] = [None if x is None or np.isinf(x) else float(x) for x in pair]
+        if not (-np.inf if low is None else low) < (np.inf if high is None else high):
+            raise OcnodeError(f"The bounds of '{name}' must rise, as in [0,1] or [0,null].")
+    return limits
+
+
+def check_bounds(
+    values: np.ndarray, columns: list[str], limits: Limits, rows: pd.Index, path: Path
+) -> None:
+    for name, (low, high) in limits.items():
+        x = values[:, columns.index(name)]
+        outside = (x < (-np.inf if low is None else low)) | (x > (np.inf if high is None else high))
+        if outside.any():
+            raise OcnodeError(
+                f"{path}, column '{name}': rows {listed(rows[outside])} lie outside its bounds "
+                f"[{low}, {high}]; the first holds {x[outside][0]:.15g}. Correct them, leave them "
+                "out with data.format.skip, or fit with other data.bounds."
+            )

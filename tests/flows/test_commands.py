@@ -1,0 +1,138 @@
+"""Conditional and bounded densities, the methods, and generators, as users run them."""
+
+import math
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from runs import SMALL, TABLE, result, saved
+
+from ocnode import load
+from ocnode.cli.presets import options
+from ocnode.errors import OcnodeError
+
+OWN = ("fit", "--preset", "density", "data.path=own.csv", "run_dir=run", "wandb.mode=disabled")
+QUICK = (*OWN, "model.field.width=16", "trainer.max_steps=10")
+
+
+def write(**columns):
+    pd.DataFrame(columns).to_csv("own.csv", index=False)
+
+
+def test_a_conditional_density_follows_numbers_and_categories(ocnode):
+    rng = np.random.default_rng(0)
+    c, site = rng.uniform(-3, 3, 3000), rng.choice(["north", "=south", "NA"], 3000)
+    spread = np.where(site == "north", 1, 0.1)
+    write(x=c + spread * rng.normal(size=3000), c=c, Site=site)
+    ocnode(*QUICK, "trainer.max_steps=60", "data.context=[c,site]", in_full=True)
+    model = load("run")
+    for centre in (-2, 2):
+        wide, narrow = (
+            model.sample(2000, context={"c": centre, "Site": name}) for name in ("north", "NA")
+        )
+        assert wide.mean().item() == pytest.approx(centre, abs=0.2)
+        assert wide.std() > 0.8 and narrow.std() < 0.25
+    assert (
+        result("run")["metrics"]["test/nll"] < result("run")["metrics"]["test/gaussian_nll"] - 0.7
+    )
+    with pytest.raises(OcnodeError, match=r"give \['c', 'Site'\]"):
+        model.log_prob([[0.0]])
+    with pytest.raises(OcnodeError, match=r"'west'.*not fitted"):
+        model.sample(1, context=[[0, "west"]])
+
+    Path("given.csv").write_text("id;SITE;c;x\nfirst;=south;-2,5;-2,5\nsecond;NA;2;9\n")
+    sample = ("sample", "--run", "run", "--out", "out.csv")
+    assert "--context FILE" in ocnode(*sample, status=1).err
+    ocnode(*sample, "--context", "given.csv", "-n", 50, "--seed", 0)
+    medians = pd.read_csv("out.csv").groupby("id")["x_new"].median()
+    assert medians.tolist() == pytest.approx([-2.5, 2], abs=0.2)
+    assert "overwrite" in ocnode(*sample, "--context", "out.csv", status=1).err
+
+    ocnode("predict", "--run", "run", "data.path=given.csv", "--out", "scored.csv")
+    expected = model.log_prob([[-2.5], [9]], context={"c": [-2.5, 2], "Site": ["=south", "NA"]})
+    assert pd.read_csv("scored.csv")["log_prob"].tolist() == pytest.approx(expected.tolist(), 1e-5)
+    assert expected[0] > 0 > expected[1]
+
+
+def test_blank_contexts_are_named_and_whole_numbers_may_be_categories(ocnode, caplog):
+    zone = np.tile([10.0, 30.0, 20.0, np.nan], 50)
+    write(x=np.random.default_rng(0).normal(size=200) + 9 * (zone == 20), zone=zone)
+    ocnode(*QUICK, "data.categorical=zone")
+    assert "50 of 200 rows have blanks in 'zone'" in caplog.text
+    samples = load("run").sample(300, context=torch.tensor([10, 20, 30]).repeat(100))
+    assert samples.view(100, 3).mean(0).tolist() == pytest.approx([0, 9, 0], abs=0.7)
+
+
+def test_a_bounded_column_stays_inside_and_integrates_to_one(ocnode):
+    share = np.random.default_rng(0).beta(0.8, 2, 1000)
+    write(share=np.append(share, [0, 1]))
+    ocnode(*QUICK, "data.bounds.share=[0,1]")
+    model = load("run")
+    samples = model.sample(20_000)
+    assert 0 <= samples.min() < 0.001 and 0.9 < samples.max() <= 1
+    x = torch.linspace(-12, 12, 2000).double().sigmoid()
+    assert torch.trapezoid(model.log_prob(x[:, None]).exp().double(), x) == pytest.approx(1, 0.01)
+
+    Path("new.csv").write_text("share\n0.5\n1.5\n")
+    scored = ocnode("predict", "--run", "run", "data.path=new.csv", "--out", "out.csv")
+    assert "holds 1.5 in 'share'" in scored.err
+    assert np.isfinite(pd.read_csv("out.csv")["log_prob"]).tolist() == [True, False]
+    assert "rows 3 lie outside" in ocnode("test", "--run", "run", "data.path=new.csv", status=1).err
+    refused = ocnode(*QUICK, "run_dir=other", "data.bounds.share=[null,0.999]", status=1)
+    assert "rows 1003 lie outside" in refused.err
+
+
+@pytest.mark.parametrize("kind", ["cauchy", "outlier"])
+def test_heavy_tails_and_an_outlier_leave_the_bulk_well_fitted(ocnode, kind):
+    rng = np.random.default_rng(0)
+    x = rng.standard_cauchy((2000, 2)) if kind == "cauchy" else rng.normal(size=(2000, 2))
+    x[0] *= 1e12 if kind == "outlier" else 1
+    write(a=x[:, 0], b=x[:, 1], part=["train"] * 1200 + ["val", "test"] * 400)
+    ocnode(*QUICK, "data.split=part")
+    entropy = 2 * math.log(4 * math.pi) if kind == "cauchy" else math.log(2 * math.pi * math.e)
+    assert result("run")["metrics"]["test/nll"] == pytest.approx(entropy, abs=0.25)
+
+
+@pytest.mark.parametrize("name", options("method"))
+def test_every_method_lowers_the_validation_loss(ocnode, name):
+    keys = ("model.field.width=8", "model.scaling=none", "model.components=0", "optimizer=adam")
+    keys += ("trainer.max_steps=6", "trainer.val_check_interval=3", "model.schedule.decay=0")
+    write(x=np.random.default_rng(0).normal(2, 1, 200))
+    ocnode(*OWN, f"method={name}", *keys, "model.optimizer.lr=0.02")
+    early, late = pd.read_csv("run/metrics.csv")["val/nll"].dropna()
+    assert late < early - 0.01
+
+
+def test_matching_hands_over_to_the_likelihood(ocnode):
+    keys = ("model.matching=0.5", "trainer.max_steps=8", "trainer.log_every_n_steps=3")
+    ocnode("fit", *TABLE, *SMALL, *keys, "run_dir=run")
+    logged = pd.read_csv("run/metrics.csv").set_index("step")
+    assert logged["train/matching"].dropna().index.tolist() == [3]
+    assert logged["train/nll"].dropna().index.tolist() == [6, 8]
+
+
+def test_a_generator_draws_each_class_and_interpolates(ocnode):
+    keys = ("data.path=small/idx", "model.codes=3", "model.autoencoder_steps=20", *SMALL)
+    ocnode("fit", "--preset", "mnist_flow", *keys, "trainer.max_steps=2", "run_dir=run")
+    ocnode("sample", "--run", "run", "-n", 3, "--out", "digits.png")
+    model = load("run")
+    _, height, width = model.shape
+    assert Image.open("digits.png").size == (3 * width, 10 * height)
+    assert "FILE.png" in ocnode("sample", "--run", "run", "--out", "digits.csv", status=1).err
+
+    ends = model.generate(2, context=7)
+    path = model.interpolate(ends[:1], ends[1:], 5, context=7)[0]
+    torch.testing.assert_close(path[[0, -1]], model.decode(model.encode(ends)), rtol=0, atol=1e-3)
+
+
+def test_a_density_of_the_first_release_scores_as_it_did_and_trains_on(ocnode):
+    shutil.copytree(Path(__file__).with_name("released"), "run")
+    scores = load("run").log_prob([[0.0, 0.0], [1.0, -2.0]])
+    assert scores.tolist() == pytest.approx([-4.4908, -4.5826], abs=1e-4)
+    ocnode("fit", "--run", "run", "trainer.max_steps=4")
+    assert saved("run")["global_step"] == 4
+    assert not math.isnan(result("run")["metrics"]["test/nll"])
