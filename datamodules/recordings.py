@@ -47,10 +47,13 @@ class Recordings(TableFile):
         split_seed: Decides a split by series.
         time_unit: What one unit of time is, for dates and durations.
         date_format: The spelling of dates, as for strftime, where that cannot be inferred.
+        same_series: Whether a record with the name and first rows of one that saved weights were
+            trained on is that record, and so can't be scored.
     """
 
+    refuses_seen = False
     evaluation_batch_size = 1024  # series
-    free_in_evaluation: ClassVar[tuple[str, ...]] = ("data.forecast",)
+    free_in_evaluation: ClassVar[tuple[str, ...]] = ("data.forecast", "data.same_series")
 
     def __init__(
         self,
@@ -70,6 +73,7 @@ class Recordings(TableFile):
         split_seed: int = 0,
         time_unit: Literal["seconds", "minutes", "hours", "days"] = "seconds",
         date_format: str | None = None,
+        same_series: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -84,7 +88,10 @@ class Recordings(TableFile):
         )
         self.holds, self.history, self.forecast = interpolation == "hold", history, forecast
         self.split, self.fractions = split, fractions
-        self.split_by, self.split_seed = split_by, split_seed
+        self.split_by, self.split_seed, self.same_series = split_by, split_seed, same_series
+
+    def check_unseen(self, records: Path) -> None:
+        self.refuses_seen = self.same_series  # the task does it: the model knows what it has seen
 
     def load(self) -> None:
         frame = self.read()

@@ -8,6 +8,7 @@ our memory layout and allocator settings. Each measurement has a process of its 
 
 import argparse
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 
@@ -18,7 +19,7 @@ from torch.nn import functional
 from torchdiffeq import odeint
 
 from ocnode.checkpoint import build
-from ocnode.classification import Classifier
+from ocnode.classification import Classifier, FocalLoss
 from ocnode.cli.presets import compose_preset
 from ocnode.memory import keep_freed_memory
 from ocnode.nn import ControlLayers
@@ -27,11 +28,20 @@ from ocnode.numerics import RK4, Backprop, Recompute, Solver, ThreeEighths
 BATCHES = {
     "mnist": (64, 1, 28, 28),
     "thesis/cifar10": (32, 3, 32, 32),
-    "nodules": (16, 1, 32, 32, 32),
-    "thesis/nlst": (1, 1, 32, 32, 32),
+    "nodules": (32, 1, 24, 24, 24),
+    "thesis/nlst": (2, 1, 32, 32, 32),
 }
-METHODS = ("torchdiffeq", "torchdiffeq, tuned", "backprop", "recompute")
-KEYS = ("widths", "control_layers", "horizon", "stride", "normalisation", "scheme", "steps")
+METHODS = ("torchdiffeq", "torchdiffeq, tuned", "backprop", "compiled", "recompute")
+KEYS = (
+    "widths",
+    "control_layers",
+    "horizon",
+    "stride",
+    "normalisation",
+    "scheme",
+    "steps",
+    "windows",
+)
 
 
 def network(preset: str, shape: tuple[int, ...]) -> Classifier:
@@ -39,7 +49,8 @@ def network(preset: str, shape: tuple[int, ...]) -> Classifier:
     arguments = build({key: keys[key] for key in KEYS if key in keys})
     if isinstance(arguments["scheme"], RK4):
         arguments["scheme"] = ThreeEighths()  # which is torchdiffeq's rk4
-    return Classifier("ab", shape, field=build(keys["field"] | {"partial": True}), **arguments)
+    field, spacing = build(keys["field"] | {"partial": True}), 1.0 if len(shape) == 4 else None
+    return Classifier("ab", shape, spacing, field, **arguments)
 
 
 def plain_rate(block: ControlLayers, t: Tensor, z: Tensor) -> Tensor:
@@ -77,23 +88,25 @@ def measure(options: argparse.Namespace, preset: str, method: str) -> tuple[floa
     labels = torch.arange(len(images), device=options.device) % 2
     if method != METHODS[0]:
         keep_freed_memory()  # as `ocnode fit` does
-    if method in METHODS[:2]:
-        logits = partial(on_torchdiffeq, model, tuned=method == METHODS[1])
-    else:
-        gradient = Recompute() if method == "recompute" else Backprop()
-        logits = partial(model, solver=Solver(model.scheme, model.steps, gradient))
+    gradient = Recompute() if method == "recompute" else Backprop()
+    solver = Solver(model.scheme, model.steps, gradient, method == "compiled")
     optimizer, losses = torch.optim.Adam(model.parameters(), lr=1e-6), []
 
-    def step(images: Tensor = images) -> None:
+    def step(images: Tensor = images, solver: Solver = solver) -> None:
         optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(logits(images), labels)
+        if method in METHODS[:2]:
+            logits = on_torchdiffeq(model, images, tuned=method == METHODS[1])
+            loss = nn.functional.cross_entropy(logits, labels)
+        else:
+            loss = FocalLoss(0, False, 0, 0)(model, solver, images, labels, labels)["loss"]
         loss.backward()
         optimizer.step()
         losses.append(loss.detach())
 
-    step(images[(..., *[slice(8)] * (images.ndim - 2))])  # loads the libraries' code
+    # This loads the libraries' code.
+    step(images[(..., *[slice(8)] * (images.ndim - 2))], replace(solver, compile=False))
     idle, times = megabytes(options.device, "VmRSS"), [timed(step, options.device)]
-    while len(times) < 2 or sum(times) < options.seconds:
+    while len(times) < 2 or sum(times[1:]) < options.seconds:
         times.append(timed(step, options.device))
     return min(times), megabytes(options.device, "VmHWM") - idle, float(losses[1])
 
@@ -103,7 +116,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--only", nargs="+", choices=BATCHES, default=BATCHES, help="presets")
     parser.add_argument("--batch", type=int, help="in place of each network's own")
-    parser.add_argument("--methods", nargs="+", choices=METHODS[1:], default=METHODS[1:])
+    parser.add_argument("--methods", nargs="+", choices=METHODS[1:], default=METHODS[2::2])
     parser.add_argument("--seconds", type=float, default=2, help="of timing, for each row")
     options = parser.parse_args()
     import torch._dynamo  # the optimiser would import it in every process

@@ -4,8 +4,8 @@
 
 Every method gets the same array, and is scored in its units. Ours has default settings, and its
 clock runs during validation. Theirs stops, and validation picks their weights. Each peer first
-tries every one of `SETTINGS` for a sixteenth of the time. The best, and the best of the widest, then
-get all of it, and validation picks again. Repeating the command keeps what is finished.
+tries every one of `SETTINGS` for a sixteenth of the time. The best, and the best of the widest,
+then get all of it, and validation picks again. A repeated command keeps what is finished.
 """
 
 import argparse

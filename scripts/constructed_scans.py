@@ -6,6 +6,10 @@ Each scan is a block of one real lung with three LIDC crops blended in. A positi
 malignant nodule and two benign ones of similar diameter; its negative twin has three benign ones.
 No patient's crops are in two parts of the split. All scans share the one lung, which must be the
 `--side` of CHEST that has no tumour. Repeating the command resumes.
+
+Training begins on a primer: smaller scans, with decoys of any size, cut so that each crop lies near
+the middle of one of four cubes. They too have only a label each. `--primer-steps 0` leaves it out.
+The model is also tested on scans whose decoys may be half or twice as large.
 """
 
 import argparse
@@ -30,6 +34,8 @@ from ocnode.training.folder import RunFolder
 
 SPACING, CUBE, CROPS = 1.25, 24, 3
 BLOCK = np.array([60, 60, 36])
+QUARTERS = np.array([(x, y, 18) for x in (18, 42) for y in (18, 42)])  # the primer's cubes' centres
+PRIMER, JITTER = np.s_[6:54, 6:54, 6:30], 4
 RADIUS, FEATHER = 15.5, 3.0  # of the window through which a crop is blended, in millimetres
 PLACE = ["x_mm", "y_mm", "z_mm"]
 
@@ -47,15 +53,17 @@ class Lung:
         half = slice(middle) if side == "left" else slice(middle, None)
         self.voxels, self.sites = voxels[half], np.argwhere(inside[half])
 
-    def block(self, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
+    def block(self, rng: Generator, is_primer: bool) -> tuple[np.ndarray, np.ndarray]:
         """A block, and sites in it of which no cube holds two."""
         for _ in range(10_000):
             corner = (rng.choice(self.sites) - BLOCK // 2).clip(0, self.voxels.shape - BLOCK)
             free, chosen = self.sites - corner, []
             free = free[((free >= CUBE // 2) & (free <= BLOCK - CUBE // 2)).all(1)]
+            if is_primer:
+                free = free[(abs(free[:, None] - QUARTERS).max(2) <= JITTER).any(1)]
             while len(free) and len(chosen) < CROPS:
                 chosen.append(rng.choice(free))
-                free = free[abs(free - chosen[-1]).max(1) >= CUBE]
+                free = free[abs(free - chosen[-1]).max(1) >= CUBE - 2 * JITTER * is_primer]
             if len(chosen) == CROPS:
                 region = tuple(map(slice, corner, corner + BLOCK))
                 return self.voxels[region].astype(np.float32), rng.permutation(chosen)
@@ -80,7 +88,7 @@ def matched_sets(crops: pd.DataFrame, ratio: float) -> list[tuple[int, pd.Index]
     return sets
 
 
-def construct(options: argparse.Namespace, folder: Path) -> None:
+def construct(options: argparse.Namespace, folder: Path, ratio: float, counts: list[int]) -> None:
     """Write the scans, labels.csv with a label for each, and sites.csv, which no training reads."""
     crops, rng = pd.read_csv(options.crops / "labels.csv"), np.random.default_rng(0)
     labels, patients = crops["label"].to_numpy(), crops["patient_id"].to_numpy(str)
@@ -92,20 +100,20 @@ def construct(options: argparse.Namespace, folder: Path) -> None:
     def cube(name: str) -> np.ndarray:
         return centred(sources[name].read()[0], sources[name].path).voxels.numpy()
 
-    scans, sites = [], []
-    for number, (part, pairs) in enumerate(zip(PARTS, options.pairs, strict=True)):
+    scans, sites, is_primer = [], [], folder.name == "primer"
+    for number, (part, pairs) in enumerate(zip(PARTS, counts, strict=True)):
         (folder / part).mkdir(parents=True, exist_ok=True)
-        sets = matched_sets(crops[parts == number], options.ratio)
+        sets = matched_sets(crops[parts == number], ratio)
         for count in range(2 * pairs):
             (malignant, similar), label = sets[count // 2 % len(sets)], count % 2
             rows = [malignant] * label + list(rng.choice(similar, CROPS - label, replace=False))
-            name, (block, places) = f"{part}/{count:04}.nii", lung.block(rng)
+            name, (block, places) = f"{part}/{count:04}.nii", lung.block(rng, is_primer)
             for (_, crop), place in zip(crops.loc[rows].iterrows(), places, strict=True):
                 mirrored = tuple(np.flatnonzero(rng.random(3) < 0.5))
                 blend(block, np.flip(cube(crop["file"]), mirrored), place)
                 lps = dict(zip(PLACE, SPACING * (place - 0.5) * [-1, -1, 1], strict=True))
                 sites.append({"scan": name, **crop, **lps})
-            affine = np.diag([SPACING] * 3 + [1])
+            block, affine = block[PRIMER] if is_primer else block, np.diag([SPACING] * 3 + [1])
             nibabel.save(nibabel.Nifti1Image(block.round().astype(np.int16), affine), folder / name)
             scans.append({"file": name, "patient_id": name, "label": label, "split": part})
     pd.DataFrame(sites).to_csv(folder / "sites.csv", index=False)
@@ -143,26 +151,45 @@ def main() -> None:
     parser.add_argument("chest", type=Path, help="a whole chest CT")
     parser.add_argument("--side", required=True, choices=("left", "right"), help="the patient's")
     parser.add_argument("--ratio", type=float, default=1.2, help="of diameters in a scan, at most")
-    parser.add_argument("--pairs", type=int, nargs=3, default=(600, 50, 200), help="in each part")
-    parser.add_argument("--steps", type=int, default=600, help="of training")
+    parser.add_argument("--pairs", type=int, nargs=3, default=(600, 50, 150), help="in each part")
+    parser.add_argument("--steps", type=int, default=200, help="of training")
+    parser.add_argument("--primer-steps", type=int, default=700)
     parser.add_argument("--out", type=Path, default=Path("runs/constructed"))
     options, keys = parser.parse_known_args()
 
-    scans, run, tops = options.out / "scans", options.out / "run", options.out / "tops.csv"
-    if not (scans / "labels.csv").exists():
-        construct(options, scans)
-    data = (f"data.path={scans}", "data.split=split", "data.lungs=false")
-    data += (f"data.cache={options.out / 'cache'}", "data.augment.mirror=[0,1,2]")
-    training = (
-        "model.optimizer.lr=0.01",
-        "data.batch_size=16",
-        f"trainer.max_steps={options.steps}",
-        *keys,
-    )
-    command("fit", "--preset", "nlst", *data, *training, f"run_dir={run}")
-    command("predict", "--run", run, f"data.path={scans / 'test'}", "--out", tops)
-    report(pd.read_csv(scans / "sites.csv"), pd.read_csv(tops))
-    print(f"\nAUC over the test scans: {RunFolder(run).read_result()['metrics']['test/auc']:.3f}")
+    kinds = {
+        "primer": (np.inf, [*options.pairs[:2], 5]),
+        "matched": (options.ratio, options.pairs),
+        "loose": (2.0, [0, 0, options.pairs[2]]),
+    }
+    for name, kind in kinds.items():
+        if not (options.out / name / "labels.csv").exists():
+            construct(options, options.out / name, *kind)
+
+    def fit(name: str, steps: int, *own: str) -> Path:
+        data = (f"data.path={options.out / name}", "data.split=split", "data.lungs=false")
+        data += (f"data.cache={options.out / 'cache'}", "data.augment.mirror=[0,1,2]")
+        # A scan pays for all its cubes, so the network is coarser than the preset's.
+        model = ("model.stride=3", "model.steps=2", "model.step_spread=0", "data.batch_size=16")
+        run, budget = options.out / f"{name}-run", f"trainer.max_steps={steps}"
+        budget += f" trainer.val_check_interval={max(steps // 5, 1)}"
+        command(
+            "fit", "--preset", "nlst", *data, *model, *budget.split(), *own, *keys, f"run_dir={run}"
+        )
+        return run
+
+    start = []
+    if options.primer_steps:
+        cubes = (f"data.stride={CUBE}", "data.augment.shift=0", "model.leaders=4")
+        primed = fit("primer", options.primer_steps, *cubes, "model.optimizer.lr=0.01")
+        start = [f"init_from={primed}"]
+    run = fit("matched", options.steps, "model.optimizer.lr=0.003", *start)
+    print(f"\nAUC on matched test scans: {RunFolder(run).read_result()['metrics']['test/auc']:.3f}")
+    for name in ("matched", "loose"):
+        scans, tops = options.out / name, options.out / f"{name}.csv"
+        command("predict", "--run", run, f"data.path={scans / 'test'}", "--out", tops)
+        print(f"\nDecoys within a factor of {kinds[name][0]}:")
+        report(pd.read_csv(scans / "sites.csv"), pd.read_csv(tops))
 
 
 if __name__ == "__main__":

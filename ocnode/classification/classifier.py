@@ -74,7 +74,7 @@ class Classifier(nn.Module):
         self.windows = [tuple(window) for window in windows]
         self.classes, self.shape, self.spacing = list(classes), tuple(shape), spacing
         self.scheme, self.steps, self.horizon = scheme or RK4(), steps, horizon
-        axes = len(size)
+        self.normalisation, axes = normalisation, len(size)
 
         layer = partial(_layer, axes, normalisation)
         inputs = len(windows) or channels

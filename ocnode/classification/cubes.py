@@ -1,5 +1,6 @@
 """A scan as overlapping cubes, whose most suspicious one speaks for it (section 4.4.2)."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -36,6 +37,23 @@ def winner(logits: Tensor) -> int:
 
 def winning_cubes(model: Classifier, scans: list[Scan], solver: Solver | None = None) -> Tensor:
     """Each scan's winner, (n, *shape). A maximum's gradient is that of its largest term."""
-    places = [winner(cube_logits(model, scan, solver)) for scan in scans]
-    pairs = zip(scans, places, strict=True)
-    return torch.cat([scan.cubes(model.shape[-1], slice(at, at + 1)) for scan, at in pairs])
+    return leading_cubes(model, scans, 1, solver)[:, 0]
+
+
+def leading_cubes(
+    model: Classifier, scans: list[Scan], count: int, solver: Solver | None = None
+) -> Tensor:
+    """Each scan's most suspicious cubes, (n, count, *shape). A scan of fewer repeats them."""
+
+    def leaders(scan: Scan) -> Tensor:
+        order = cube_logits(model, scan, solver).diff()[:, 0].argsort(descending=True, stable=True)
+        places = order[torch.arange(count) % len(order)].tolist()
+        return torch.cat([scan.cubes(model.shape[-1], slice(at, at + 1)) for at in places])
+
+    return torch.stack([leaders(scan) for scan in scans])
+
+
+def soft_maximum(logits: Tensor) -> Tensor:
+    """Logits (n, 2) whose odds are the mean of those of each scan's cubes, (n, count, 2)."""
+    margin = logits.diff().logsumexp(1) - math.log(logits.shape[1])
+    return torch.nn.functional.pad(margin, (1, 0))

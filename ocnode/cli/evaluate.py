@@ -96,7 +96,7 @@ def _check_really_new(session: Session, trained: dict[str, Any]) -> None:
     if path == trained["data"]["init_args"].get("path") and "data.path" not in session.request.keys:
         raise OcnodeError(
             "The data has changed since training, so its held-out part is no longer known. "
-            f"To score all of it, training samples included, give data.path={path}."
+            f"To score it as new data, which it may not all be, give data.path={path}."
         )
 
 

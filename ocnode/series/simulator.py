@@ -233,7 +233,8 @@ class Simulator(nn.Module):
         is_given = windows.fresh & (self.starts_itself and not as_given)
         observed = torch.where(y.isnan() | is_given[:, None], z[:, :d], y)
         is_fitted, shifts = self.observer.fitted(windows)
-        return torch.cat([observed, z[:, d:]], 1) + shifts * ~started, is_given | is_fitted
+        is_known = is_given | (is_fitted & (not as_given))
+        return torch.cat([observed, z[:, d:]], 1) + shifts * ~started, is_known
 
     def _check_origin(self, windows: Windows) -> None:
         late = windows.fresh & (windows.times[:, 0] != 0) & self.scales.counts_from_zero

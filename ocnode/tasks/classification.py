@@ -113,12 +113,16 @@ class ClassificationTask(Task):
         """What the model is shown of each sample, (n, *shape)."""
         return examples.inputs
 
+    def taught(self, examples: Examples, solver: Solver) -> Tensor:
+        """What it is trained on."""
+        return self.images(examples, solver)
+
     def objective(self, batch: Batch) -> dict[str, Tensor]:
         spread = min(self.step_spread, self.solver.steps - 1)
         extra = int(torch.randint(-spread, spread + 1, (), generator=self.generator))
         solver = replace(self.solver, steps=self.solver.steps + extra)
-        logits = self.model(self.images(batch.data, solver), solver)
-        return self.loss(self.model, logits, batch.data.labels, self.get_buffer("counts"))
+        images, counts = self.taught(batch.data, solver), self.get_buffer("counts")
+        return self.loss(self.model, solver, images, batch.data.labels, counts)
 
     def kinks(self) -> dict[str, str]:
         return {"focal": "the ReLU bends at 0"}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ocnode.classification.classifier import AIR, DENSE
-from ocnode.classification.cubes import cube_logits, winner, winning_cubes
+from ocnode.classification.cubes import cube_logits, leading_cubes, winner, winning_cubes
 from ocnode.classification.samples import Examples
 from ocnode.classification.screening import REPORTED, Screening
 from ocnode.errors import OcnodeError, notify
@@ -17,6 +17,7 @@ from ocnode.training.batches import Batch
 from ocnode.training.data import DataModule
 from ocnode.training.task import Stage
 
+MAX_LEADERS = 256
 MAX_RESAMPLES = 100_000
 VALIDATED = ("auc", "sensitivity", "specificity")
 
@@ -104,9 +105,20 @@ class ScreeningTask(ClassificationTask):
 
 
 class ScanTask(ScreeningTask):
-    """Screening of whole CT scans, each of which has the probability of its worst cube."""
+    """Screening of whole CT scans, each of which has the probability of its worst cube.
+
+    Args:
+        leaders: How many of a scan's most suspicious cubes teach at first. The number falls to 1
+            by the middle of the budget. An untrained model's winner seldom holds the nodule.
+    """
 
     _held: dict[int, Tensor] | None = None  # the winners by batch size, during an audit
+
+    def __init__(self, leaders: int = 1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not 1 <= leaders <= MAX_LEADERS:
+            raise OcnodeError(f"model.leaders must be from 1 to {MAX_LEADERS}, not {leaders}.")
+        self.leaders = leaders
 
     def prepare(self, data: DataModule) -> None:
         super().prepare(data)
@@ -122,6 +134,11 @@ class ScanTask(ScreeningTask):
         if (count := len(examples.inputs)) not in self._held:
             self._held[count] = winning_cubes(self.model, examples.inputs)
         return self._held[count]
+
+    def taught(self, examples: Examples, solver: Solver) -> Tensor:
+        if (count := round(self.leaders ** (1 - 2 * self.budget.used))) <= 1:
+            return self.images(examples, solver)
+        return leading_cubes(self.model, examples.inputs, count, solver)
 
     def lift_cut_offs(self) -> list[str]:
         self._held = {}  # searching the scans for each of an audit's evaluations would take hours

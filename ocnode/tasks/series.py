@@ -134,7 +134,7 @@ class SeriesTask(Task):
         is_long = steps * model.solver().steps >= COMPILED_STEPS
         model.compiles = (is_long or None) if self.compiles == "auto" else self.compiles
         if "predict" not in data.splits:
-            self._note_leaks(data.splits)
+            self._check_leaks(data.splits, data.refuses_seen)
         elif data.forecast and model.restarts:
             data.keep_last(model.history)
         if "predict" in data.splits and not model.starts_itself:
@@ -142,16 +142,19 @@ class SeriesTask(Task):
         if self.fits_starts and "train" in data.splits:
             model.observer.fit_starts_of(data.splits["train"])
 
-    def _note_leaks(self, splits: dict[str, Records]) -> None:
+    def _check_leaks(self, splits: dict[str, Records], refuses: bool) -> None:
         own = set(splits["train"].keys.tolist()) if "train" in splits else set()
         before = self.model.trained_on - own
         for split in sorted(splits.keys() - {"train"}):
             pairs = zip(splits[split].names, splits[split].keys.tolist(), strict=True)
             if seen := [name for name, key in pairs if key in before]:
-                notify(
-                    f"The weights were trained on {len(seen)} of the {split} records, first "
-                    f"{seen[0]}, so those scores are not of held-out data."
-                )
+                leak = f"The weights were trained on {len(seen)} of the {split} records, first {seen[0]}"
+                if refuses:
+                    raise OcnodeError(
+                        f"{leak}. Hold out others, with data.test or data.split. If they only "
+                        "begin alike, give data.same_series=false."
+                    )
+                notify(f"{leak}, or on records that begin alike.")
 
     def _check_starts(self, records: Records) -> None:
         counts = records.observed_offsets.diff()

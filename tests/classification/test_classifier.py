@@ -8,12 +8,12 @@ from torch.nn.functional import cross_entropy
 
 from ocnode.classification import Classifier, FocalLoss
 from ocnode.classification.calibration import Calibration
-from ocnode.classification.cubes import Scan, cube_logits, winning_cubes
+from ocnode.classification.cubes import Scan, cube_logits, leading_cubes, winning_cubes
 from ocnode.classification.objective import regularisers
 from ocnode.classification.screening import Screening, auc
 from ocnode.errors import OcnodeError
 from ocnode.nn import DoubleSymmetric
-from ocnode.numerics import Euler, Recompute, Solver
+from ocnode.numerics import Backprop, Euler, Recompute, Solver
 
 small = partial(Classifier, "ab", widths=[3, 4], steps=2)
 
@@ -101,10 +101,44 @@ def test_the_regularisers_spare_normalisations_and_enter_the_loss():
     outside = (2 * 9 + 2) + (2 * 2 + 2) + (2 * 2 + 2)
     size, change = outside / 2 + 3 * 36 * (1 + 9) / 4, 36 * 2**2 / 3 / 2
     assert regularisers(model) == (size, change)
-    terms = FocalLoss(0, False, 0.1, 0.01)(
-        model, torch.zeros(1, 2), torch.tensor([0]), torch.ones(2)
-    )
+    batch = torch.zeros(1, 1, 4, 4), torch.tensor([0]), torch.ones(2)
+    terms = FocalLoss(0, False, 0.1, 0.01)(model, Solver(), *batch)
     assert terms["loss"].item() == pytest.approx(log(2) + 0.1 * size + 0.01 * change)
+
+
+@pytest.mark.parametrize("normalisation", ["layer", "batch"])
+def test_recomputing_a_batch_in_parts_changes_nothing(normalisation):
+    model = Classifier("ab", (1, 4, 4), widths=[2], normalisation=normalisation).double()
+    batch = torch.rand(7, 1, 4, 4).double(), torch.arange(7) % 2, torch.tensor([3, 1])
+    losses = [FocalLoss()(model, Solver(gradient=way), *batch) for way in (Backprop(), Recompute())]
+    gradients = [torch.autograd.grad(terms["loss"], model.parameters()) for terms in losses]
+    torch.testing.assert_close((losses[1], gradients[1]), (losses[0], gradients[0]))
+
+
+def test_several_leaders_teach_through_their_mean_odds():
+    model, scan = small((1, 4, 4, 4), spacing=1.0).double(), torch.randn(12, 4, 4).double()
+    scan = Scan(300 * scan, torch.tensor([[x, 0, 0] for x in range(9)]))
+    odds = cube_logits(model, scan).diff().exp().topk(3, dim=0).values.mean()
+    batch = leading_cubes(model, [scan], 3), torch.tensor([1]), torch.ones(2)
+    focal = FocalLoss(0, balanced=False)(model, Solver(model.scheme, model.steps), *batch)["focal"]
+    torch.testing.assert_close(focal, (1 + 1 / odds).log())
+
+
+def test_each_window_is_a_channel_from_0_to_1():
+    model = Classifier("ab", (1, 2, 2, 2), 1.0, widths=[2], windows=[(-1000, 0), (100, 500)])
+    cubes = torch.tensor([-2000.0, -500, 200, 900]).view(4, 1, 1, 1, 1).expand(-1, 1, 2, 2, 2)
+    assert model.scaled(cubes)[:, :, 0, 0, 0].tolist() == [[0, 0], [0.5, 0], [1, 0.25], [1, 1]]
+
+
+def test_few_samples_move_the_offsets_little_from_what_the_loss_implies():
+    labels, logits = (torch.arange(40) < 10).long(), torch.zeros(40, 2)
+    logits[:, 1] = 2 * labels - 1 + 2**0.5 * torch.randn(40)  # calibrated for equal classes
+    drifts = []
+    for copies in (1, 500):
+        calibration = Calibration(2)
+        calibration.fit((logits + torch.tensor([0, 0.6])).repeat(copies, 1), labels.repeat(copies))
+        drifts.append(abs(calibration.offsets.diff().item() - log(1 / 3)))
+    assert drifts[0] < drifts[1] / 2
 
 
 def test_differentiating_the_winners_gives_the_gradient_of_the_full_maximum(monkeypatch):

@@ -145,11 +145,22 @@ def test_a_known_start_serves_new_doses_and_forecasts_and_needs_time_zero(ocnode
     assert "Add a row at 0" in ocnode(*predict, status=1).err
 
 
-def test_fine_tuning_keeps_the_shape_refits_the_baselines_and_names_a_leak(ocnode, table):
+def test_a_forecast_heeds_the_later_rows_of_a_series_whose_start_was_fitted(ocnode, table):
+    keys = "model.equations={gut: -gut, y: gut}", "model.initial=fitted", "data.test==s0"
+    ocnode(*FIT, "data.path=series.csv", *keys, "trainer.max_steps=1", "run_dir=run")
+    table.loc[table.groupby("id").tail(1).index, "y"] = np.nan
+    table.to_csv("new.csv", index=False)
+    ocnode("predict", "--run", "run", "data.path=new.csv", "data.forecast=true", "--out", "out.csv")
+    last = pd.read_csv("out.csv").dropna(subset="y").groupby("id").tail(1)
+    assert last["predicted_y"].tolist() == pytest.approx(last["y"].tolist(), abs=0.2)
+
+
+def test_fine_tuning_keeps_the_shape_refits_the_baselines_and_refuses_a_leak(ocnode, table):
     keys = "trainer.max_steps=1", "data.path=series.csv"
     ocnode(*FIT, *keys, "data.history=2", "data.test==s0", "run_dir=first")
-    tuned = ocnode(*FIT, *keys, "data.test==s1", "init_from=first", "run_dir=second")
-    assert "trained on 1 of the test records, first series '=s1'" in tuned.err
+    tune = (*FIT, *keys, "data.test==s1", "init_from=first", "run_dir=second")
+    assert "trained on 1 of the test records, first series '=s1'" in ocnode(*tune, status=1).err
+    ocnode(*tune, "data.same_series=false")
     first, second = load("first"), load("second")
     assert second.history == 2
     assert second.baselines.mean != first.baselines.mean
