@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ocnode.errors import OcnodeError
+from ocnode.errors import OcnodeError, notify
 from ocnode.flows.bounds import Limits
 from ocnode.flows.context import Levels, coded, level_key
 from ocnode.tables import find_columns, numeric_share, numeric_values
@@ -52,6 +52,22 @@ def context_codes(frame: pd.DataFrame, levels: Levels, path: Path) -> np.ndarray
         except OcnodeError as error:
             raise OcnodeError(f"{path}: {error}") from None
     return codes
+
+
+def keep_trained(
+    levels: dict[str, list[str] | None], codes: np.ndarray, train: np.ndarray, path: Path
+) -> np.ndarray:
+    """Drop the categories that no training row has, in place, and say which rows still have one."""
+    for at, (name, own) in enumerate(levels.items()):
+        if own and not (is_trained := np.isin(range(len(own)), codes[train, at])).all():
+            notify(
+                f"{path}: no training row has {listed(np.array(own)[~is_trained].tolist())} in "
+                f"'{name}', so the model can't know those categories. Their rows were left out."
+            )
+            levels[name] = np.array(own)[is_trained].tolist()
+            renumbered = np.where(is_trained, is_trained.cumsum() - 1, np.nan)
+            codes[:, at] = renumbered[codes[:, at].astype(int)]
+    return ~np.isnan(codes).any(1)
 
 
 def declared_bounds(

@@ -15,8 +15,9 @@ from ocnode.datamodules.conditions import (
     context_codes,
     context_levels,
     declared_bounds,
+    keep_trained,
 )
-from ocnode.datamodules.splits import LABELS, TEST, VALIDATION, split_rows
+from ocnode.datamodules.splits import LABELS, TEST, VALIDATION, Split, split_rows
 from ocnode.errors import OcnodeError, notify
 from ocnode.tables import TableFormat, find_columns, numeric_values, read_table, write_table
 from ocnode.tables.wording import listed
@@ -115,6 +116,8 @@ class Table(TableFile):
         labels = frame[split[0]][chosen.kept] if split else None
         del frame
         parts = split_rows(values, labels, self.fractions, self.split_seed)
+        known = keep_trained(levels, values[:, len(chosen.names) :], parts.train, self.file)
+        parts = Split(parts.train, *(at[known[at]] for at in (parts.validation, parts.test)))
         if not len(parts.validation) or not len(parts.test):
             raise OcnodeError("Both of data.fractions must be above 0, as in [0.1,0.1].")
         scored = parts.validation
@@ -129,6 +132,11 @@ class Table(TableFile):
         self.splits = {name: torch.from_numpy(values[at]) for name, at in positions.items()}
         self.description = {"columns": chosen.names}
         self.description |= {k: v for k, v in (("context", levels), ("bounds", limits)) if v}
+
+    def inherit(self, description: dict[str, Any]) -> None:
+        saved, own = (list(x.get("context", ())) for x in (description, self.description))
+        if saved != own:
+            raise OcnodeError(f"The saved weights have the context {saved}, not {own}.")
 
     def load_new(self, split: str) -> None:
         if self.format.skip:

@@ -85,6 +85,7 @@ def measure(options: argparse.Namespace, preset: str, method: str) -> tuple[floa
     batch, *shape = BATCHES[preset]
     model = network(preset, tuple(shape)).to(options.device)
     images = torch.rand(options.batch or batch, *shape).to(options.device)
+    images = images if model.spacing is None else 1600 * images - 1000  # Hounsfield units
     labels = torch.arange(len(images), device=options.device) % 2
     if method != METHODS[0]:
         keep_freed_memory()  # as `ocnode fit` does

@@ -48,6 +48,8 @@ TABLES = {make.__name__: make for make in (casp, power, patches, miniboone)}
 
 
 def as_frame(parts: Parts) -> pd.DataFrame:
+    """With as many validation rows as the preset scores, so that all methods see the same."""
+    parts = [parts[0], parts[1][torch.randperm(len(parts[1]), generator=seeded())[:2000]], parts[2]]
     labels = np.repeat(PARTS, [len(part) for part in parts])
     return pd.DataFrame(torch.cat(parts).numpy()).add_prefix("x").assign(split=labels)
 

@@ -144,6 +144,7 @@ def compare(options: argparse.Namespace) -> Study:
             {
                 "run": run.name,
                 "parameters": model.operations // 2,
+                "components": result["metrics"].get("val/components", 0),
                 "iterations": result["steps"],
                 "training, s": result["seconds"],
                 "s per iteration": result["seconds"] / result["steps"],

@@ -2,7 +2,7 @@
 # What the presets for flows share.
 defaults:
   - /trainer: auto
-  - /field: mlp
+  - /field: dense
   - /scheme: rk4
   - /gradient: backprop
   - /optimizer: soap
@@ -16,9 +16,8 @@ model:
   steps: 2
   components: 2048
   field:
-    width: null
-    activation: silu
-    skip: true
+    depth: 2
+    gain: 0.01
   loss:
     class_path: ocnode.flows.OTFlowLoss
   optimizer:

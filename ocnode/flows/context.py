@@ -50,7 +50,9 @@ class Context(nn.Module):
             if context is not None:
                 raise OcnodeError("This density is not conditional, so it takes no context.")
             return self.mean.new_empty(n, 0)
-        if context is not None and not hasattr(context, "keys"):
+        if context is not None and not (
+            isinstance(context, Mapping) or hasattr(context, "columns")
+        ):
             context = self._named(context, n)
         if missing := [name for name in names if context is None or name not in context]:
             raise OcnodeError(f"This density is conditional: give {missing} as context.")

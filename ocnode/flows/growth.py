@@ -69,14 +69,14 @@ class Growth:
             pairs.append((start + rows, owners, shares[rows, owners], squares[rows, owners]))
             start += len(block)
         rows, owners, shares, squares = map(torch.cat, zip(*pairs, strict=True))
-        return rows, owners, shares.double() / rows.bincount(shares)[rows], squares.double()
+        return rows, owners, shares.double() / _totals(rows, shares, len(x))[rows], squares.double()
 
     def _maximise(
         self, x: Tensor, rows: Tensor, owners: Tensor, shares: Tensor, squares: Tensor
     ) -> None:
         size, D, nu = len(self.parts.weight), self.dimension, self.parts.freedom[owners]
         pulls = shares * (nu + D) / (nu + squares)  # a t distribution heeds far rows less
-        counts = owners.bincount(shares, minlength=size)
+        counts = _totals(owners, shares, size)
         kept = (counts >= counts.max().clamp(max=2)).nonzero()[:, 0]
         members = by_owner(owners, size)
         moments = [_moments(x[rows[members[k]]], pulls[members[k]]) for k in kept.tolist()]
@@ -107,6 +107,11 @@ class Growth:
             whitenings[children] += sign * whitenings[children] @ shake
 
 
+def _totals(places: Tensor, values: Tensor, size: int) -> Tensor:
+    """A weighted `bincount`, which has no deterministic form on a GPU."""
+    return values.new_zeros(size).index_add_(0, places, values)
+
+
 def _moments(x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     weights = weights / weights.sum()
     centred = (x - (mean := weights @ x)) * weights.sqrt()[:, None]
@@ -117,7 +122,7 @@ def _likeliest_freedoms(
     owners: Tensor, shares: Tensor, squares: Tensor, size: int, dimension: int
 ) -> Tensor:
     bins = ((squares / dimension).log() / BIN_WIDTH + BINS // 2).round().clamp(0, BINS - 1).long()
-    histograms = (owners * BINS + bins).bincount(shares, minlength=size * BINS).view(size, BINS)
+    histograms = _totals(owners * BINS + bins, shares, size * BINS).view(size, BINS)
     centres = dimension * ((torch.arange(BINS).to(squares) - BINS // 2) * BIN_WIDTH).exp()
     freedoms = FREEDOMS.to(squares)
     # Few rows seem to lack tails, so a prior of ν⁻² leans towards heavy ones.

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ocnode.numerics.precision import full_precision
 
 BLOCK_FLOATS = 2**19
-DRAWS = 2**15
+DRAW_FLOATS = 2**23
 
 
 class Components(NamedTuple):
@@ -95,7 +95,8 @@ class Mixture(nn.Module):
         )
         parts = self.components.to("cpu", torch.float64)
         given = trailing(context, parts.mean.shape[1] - self.dimension).to(parts.mean)
-        return torch.cat([_draw(parts, block, rng) for block in given.split(DRAWS)]).to(context)
+        blocks = given.split(DRAW_FLOATS // (len(parts.weight) if given.shape[1] else 16))
+        return torch.cat([_draw(parts, block, rng) for block in blocks]).to(context)
 
 
 def log_student(squares: Tensor, freedom: Tensor, dimension: int) -> Tensor:

@@ -83,7 +83,8 @@ class OTFlowLoss:
     ) -> Tensor:
         """A batch's randomness, (n, *): dequantisation, then each link's times and probes."""
         size = dimension + links * (self.trace_samples + self.probes * dimension)
-        return torch.rand(n, size, generator=generator, device=generator and generator.device)
+        device = generator.device if generator else None
+        return torch.rand(n, size, generator=generator, device=device)
 
     def __call__(self, model: Density, solver: Solver, rows: Tensor, noise: Tensor) -> Costs:
         """The batch means of `loss` and of its unweighted terms; `nll` is in the user's units."""

@@ -1,5 +1,6 @@
 """FFJORD's field."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Literal
 
@@ -10,7 +11,10 @@ from ocnode.errors import OcnodeError
 from ocnode.nn.field import Field
 from ocnode.numerics.types import Args, Costs
 
-ACTIVATIONS = {"softplus": nn.functional.softplus, "tanh": torch.tanh}
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "softplus": nn.functional.softplus,
+    "tanh": torch.tanh,
+}
 
 
 class ConcatSquash(Field):

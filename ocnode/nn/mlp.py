@@ -1,5 +1,6 @@
 """Dense networks as fields."""
 
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -11,8 +12,10 @@ from ocnode.nn.field import Field
 from ocnode.numerics.precision import full_precision
 from ocnode.numerics.types import Costs
 
+Function = Callable[[Tensor], Tensor]
+
 # σ and σ′
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, tuple[Function, Function]] = {
     "tanh": (torch.tanh, lambda y: 1 - y.tanh().square()),
     "silu": (nn.functional.silu, lambda y: (gate := y.sigmoid()) * (1 + y * (1 - gate))),
 }
@@ -20,8 +23,8 @@ ACTIVATIONS = {
 
 class Weights(NamedTuple):
     clock: Tensor
-    layers: list[tuple[Tensor, Tensor]]
-    skip: list[Tensor]
+    layers: Sequence[tuple[Tensor, Tensor]]
+    skip: Sequence[Tensor]
     traces: list[Tensor]  # what only the divergence needs
 
 

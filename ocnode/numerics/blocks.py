@@ -20,8 +20,8 @@ def blockwise_mean(
     Each block's `loss` is differentiated as soon as it is known, so only one block's graph exists
     at once and nothing is computed twice. The gradient flows from `loss` to `weights` alone.
     """
-    size = len(rows[0])
-    if size <= block:
+    size, device = len(rows[0]), rows[0].device.type
+    if size <= block or _needs_loss_scaling(device):
         return {name: term.mean() for name, term in terms(weights, *rows).items()}
 
     leaves, layout = pytree.tree_flatten(weights)
@@ -39,6 +39,11 @@ def blockwise_mean(
             means[name] = means.get(name, 0) + share.detach()
     gradients = [leaf.grad for leaf in detached]
     return {**means, "loss": _KnownGradient.apply(means["loss"], gradients, *leaves)}
+
+
+def _needs_loss_scaling(device: str) -> bool:
+    """Gradients in float16 underflow unless the loss is scaled, which happens only afterwards."""
+    return torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.float16
 
 
 class _KnownGradient(torch.autograd.Function):

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 
 GRID_ROWS = 512
 REFINEMENT = 4  # the most by which training may lag the grid of validation, or outgrow its own
-INTERIM = 0.1  # the share of the closing effort on the base that earlier validations may take
+INTERIM = (
+    0.4  # the share of the closing effort on the base that earlier validations may take in all
+)
 LEAST_OPERATIONS = 4e9  # about a third of a second, which is enough for small tables
 
 
@@ -130,14 +132,15 @@ class DensityTask(Task):
         model, budget, start = self.model, self.budget, time.monotonic()
         assert model.base and model.reference
         model.base.assign(model.reference.components)
-        if not refine_grid(model, some, self.least_steps):
-            return
-        effort = self.closing_effort * (1 if budget.used == 1 else INTERIM)
+        recent = 1 - budget.checked_step / max(budget.step, 1)
+        effort = self.closing_effort * (1 if budget.used == 1 else INTERIM * recent)
         trained = 3 * budget.step * data.batch_size * self.least_steps * model.scheme.stages
         paid = 0.0
 
         def is_affordable(operations: float) -> bool:
             nonlocal paid
+            if budget.signals.received and operations > LEAST_OPERATIONS:
+                return False
             if budget.max_seconds == inf:  # then no clock may decide, or runs would not repeat
                 return operations <= max(effort * trained * model.operations, LEAST_OPERATIONS)
             foreseen, paid = (
@@ -146,7 +149,8 @@ class DensityTask(Task):
             )
             return operations <= LEAST_OPERATIONS or foreseen <= effort * budget.elapsed
 
-        fit_base(model, self.all_rows(data, "train"), rows, is_affordable)
+        if refine_grid(model, some, self.least_steps):
+            fit_base(model, self.all_rows(data, "train"), rows, is_affordable)
         model.base.assign(self.trainer.strategy.broadcast(model.base.components.to("cpu")))
 
     def evaluate(self, metrics: MetricCollection, batch: Batch) -> None:

@@ -148,13 +148,13 @@ class SeriesTask(Task):
         for split in sorted(splits.keys() - {"train"}):
             pairs = zip(splits[split].names, splits[split].keys.tolist(), strict=True)
             if seen := [name for name, key in pairs if key in before]:
-                leak = f"The weights were trained on {len(seen)} of the {split} records, first {seen[0]}"
+                leak = f"The weights were trained on {len(seen)} of the {split} records"
                 if refuses:
                     raise OcnodeError(
-                        f"{leak}. Hold out others, with data.test or data.split. If they only "
-                        "begin alike, give data.same_series=false."
+                        f"{leak}, first {seen[0]}. Hold out others, with data.test or data.split. "
+                        "If they only begin alike, give data.same_series=false."
                     )
-                notify(f"{leak}, or on records that begin alike.")
+                notify(f"{leak}, first {seen[0]}, or on records that begin alike.")
 
     def _check_starts(self, records: Records) -> None:
         counts = records.observed_offsets.diff()

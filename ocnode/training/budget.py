@@ -79,7 +79,7 @@ class Budget(Callback):
         else:
             self.check_batches = _limit(val_check_interval, "trainer.val_check_interval")
 
-        self.step = 0
+        self.step = self.checked_step = 0  # now, and at the latest validation
         self.elapsed = 0.0  # seconds of training, in all sittings, on the clock of rank 0
         self.start_up = 0.0  # the first step's seconds, mostly compilation: not scheduled
         self.stalls = Stalls()
@@ -109,7 +109,7 @@ class Budget(Callback):
         return clock, int(signal)
 
     def on_train_start(self, trainer: Trainer, task: Any) -> None:
-        self.max_seconds /= 1 + task.closing_effort
+        self.max_seconds /= 1 + task.closing_effort * trainer.enable_validation
         accumulate = trainer.accumulate_grad_batches
         self.epoch_steps = ceil(trainer.num_training_batches / accumulate)
         self.max_steps = min(self.max_steps, self.max_epochs * self.epoch_steps)
@@ -140,6 +140,9 @@ class Budget(Callback):
 
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         if not trainer.sanity_checking:
+            self.checked_step = self.step
+            if self.used == 1:  # no later step will count this validation's time
+                self.elapsed = self.agree(trainer)[0]
             self.stalls.observe(task.agreed_score(task.scores), task.schedule)
             trainer.should_stop |= self._has_stalled(task)
 
@@ -172,11 +175,12 @@ class Budget(Callback):
 
     def state_dict(self) -> dict[str, Any]:
         clock = {"step": self.step, "elapsed": self.elapsed, "start_up": self.start_up}
-        return clock | {"stalls": asdict(self.stalls)}
+        return clock | {"stalls": asdict(self.stalls), "checked_step": self.checked_step}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self.elapsed, self.start_up = state["step"], state["elapsed"], state["start_up"]
         self.stalls = Stalls(**state.get("stalls", {}))
+        self.checked_step = state.get("checked_step", 0)
 
 
 def _limit(value: float | None, key: str) -> float:

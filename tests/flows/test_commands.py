@@ -4,6 +4,7 @@ import math
 import shutil
 from pathlib import Path
 
+import flow_studies
 import numpy as np
 import pandas as pd
 import pytest
@@ -63,8 +64,22 @@ def test_blank_contexts_are_named_and_whole_numbers_may_be_categories(ocnode, ca
     write(x=np.random.default_rng(0).normal(size=200) + 9 * (zone == 20), zone=zone)
     ocnode(*QUICK, "data.categorical=zone")
     assert "50 of 200 rows have blanks in 'zone'" in caplog.text
-    samples = load("run").sample(300, context=torch.tensor([10, 20, 30]).repeat(100))
+    samples = load("run").sample(300, context=pd.Series([10, 20, 30] * 100))
     assert samples.view(100, 3).mean(0).tolist() == pytest.approx([0, 9, 0], abs=0.7)
+
+
+def test_a_category_without_training_rows_is_unknown_and_the_context_keeps_its_order(ocnode):
+    rng, part = np.random.default_rng(0), ["train"] * 80 + ["val", "test"] * 10
+    site = ["b", "c"] * 49 + ["c", "a"]
+    write(x=rng.normal(size=100) + 9 * np.equal(site, "c"), c=rng.random(100), site=site, part=part)
+    fit = (*QUICK, "trainer.max_steps=1", "data.split=part")
+    assert "no training row has 'a'" in ocnode(*fit, "data.context=[c,site]").err
+    model = load("run")
+    assert model.sample(200, context=[0.5, "c"]).median().item() == pytest.approx(9, abs=0.6)
+    with pytest.raises(OcnodeError, match="not fitted"):
+        model.sample(1, context=[0.5, "a"])
+    swapped = ocnode(*fit, "data.context=[site,c]", "init_from=run", "run_dir=next", status=1)
+    assert "have the context ['c', 'site']" in swapped.err
 
 
 def test_a_bounded_column_stays_inside_and_integrates_to_one(ocnode):
@@ -127,6 +142,21 @@ def test_a_generator_draws_each_class_and_interpolates(ocnode):
     ends = model.generate(2, context=7)
     path = model.interpolate(ends[:1], ends[1:], 5, context=7)[0]
     torch.testing.assert_close(path[[0, -1]], model.decode(model.encode(ends)), rtol=0, atol=1e-3)
+
+
+def test_the_studies_show_what_coarse_steps_and_single_probes_cost(ocnode):
+    def study(*words):
+        flow_studies.main([*words, "--out", "out"])
+        assert Path(f"out/{words[0]}.png").stat().st_size > 0
+        return pd.read_csv(f"out/{words[0]}.csv")
+
+    ocnode("fit", *TABLE, *SMALL, "trainer.max_steps=2", "run_dir=run")
+    errors = study("rediscretise", "--run", "run").set_index("solver")["inverse error"]
+    assert errors["RK4, h = 1"] > 10 * errors["RK4, h = 0.25"]
+    compared = study("compare", "--run", "run").iloc[0]
+    assert compared["nll"] == pytest.approx(result("run")["metrics"]["test/nll"])
+    errors = study("traces", "--dimensions", "8").groupby("trace")["relative error"].max()
+    assert errors["autograd"] < 1e-4 < errors["Gaussian, 16"] < errors["Gaussian, 1"] / 2
 
 
 def test_a_density_of_the_first_release_scores_as_it_did_and_trains_on(ocnode):

@@ -1,5 +1,5 @@
 from datetime import timedelta
-from itertools import count
+from itertools import count, islice
 from types import SimpleNamespace
 
 import pandas as pd
@@ -49,12 +49,21 @@ def test_the_schedule_spans_the_time_limit_in_place_of_the_presets_steps(
 ):
     clock = SimpleNamespace(monotonic=count().__next__)  # a second for each look
     monkeypatch.setattr("ocnode.training.budget.time", clock)
-    ocnode(*FIT, limit, "default_steps=5", "model.optimizer.lr=0.01")
+    ocnode(*FIT, limit, "default_steps=5", "model.optimizer.lr=0.01", "model.components=0")
     rates = torch.load("seen-0.pt")["rates"]
     assert len(rates) > 40
-    assert 60 <= result("run")["seconds"] <= 61
+    assert 60 <= result("run")["seconds"] <= 62
     assert max(rates) == 0.01
     assert max(rates[0], rates[-1]) < 0.001
+
+
+def test_a_time_limit_leaves_room_for_a_long_last_validation_and_counts_it(ocnode, monkeypatch):
+    ticks = count()
+    monkeypatch.setattr("ocnode.training.budget.time", SimpleNamespace(monotonic=ticks.__next__))
+    monkeypatch.setattr("ocnode.tasks.density.fit_base", lambda *_: list(islice(ticks, 10)))
+    ocnode(*FIT, "trainer.max_time=20s", "model.base_effort=1", "trainer.val_check_interval=99")
+    assert result("run")["steps"] == 10
+    assert 20 <= result("run")["seconds"] <= 22
 
 
 @pytest.mark.parametrize(
