@@ -20,11 +20,13 @@ from ocnode.cli import main
 BLOCK, BLOCKS = 50, 5  # a block holds one log
 CASES = {
     "tiny model": (
+        "method=otflow",
         "model.field.width=8",
         "model.field.depth=1",
         "model.steps=1",
         "data.batch_size=16",
     ),
+    "width 32": ("method=otflow", "model.field.width=32", "model.steps=3", "data.batch_size=512"),
     "the preset's model": (),
 }
 
