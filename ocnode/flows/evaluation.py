@@ -23,7 +23,7 @@ def refine_grid(model: Density, rows: Tensor, start_steps: int) -> bool:
 
     def log_prob(factor: int) -> Tensor:
         model.steps = factor * start_steps  # the last, finer grid stays
-        return model.score(rows)
+        return model.score(rows.double())
 
     doublings = max(1, math.ceil(math.log2(MAX_STEPS / start_steps)))
     return settling_factor(log_prob, atol=TOLERANCE, doublings=doublings) is not None

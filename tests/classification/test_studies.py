@@ -20,12 +20,12 @@ def test_the_baseline_on_torchdiffeq_is_the_same_network(preset, shape):
 
 def test_decoys_are_benign_and_of_a_similar_size():
     crops = pd.DataFrame({"label": [1, 1, 0, 0, 0, 0], "diameter_mm": [10, 20, 9, 10, 11, 19]})
-    assert [(row, list(similar)) for row, similar in matched_sets(crops)] == [(0, [2, 3, 4])]
+    assert [(row, list(similar)) for row, similar in matched_sets(crops, 1.2)] == [(0, [2, 3, 4])]
 
 
 def test_a_blended_crop_shows_its_nodule_and_not_its_padding():
-    block, crop = np.full((40, 40, 40), -850.0), np.full((32, 32, 32), -1000)
-    crop[15:17, 15:17, 15:17] = crop[0, 0, 0] = 50
+    block, crop = np.full((40, 40, 40), -850.0), np.full((24, 24, 24), -1000)
+    crop[11:13, 11:13, 11:13] = crop[0, 0, 0] = 50
     blend(block, crop, np.array([20, 18, 22]))
     assert np.argwhere(block != -850).mean(0).tolist() == [19.5, 17.5, 21.5]
     assert set(block.flat) == {-850, 50}

@@ -27,7 +27,7 @@ def check(ocnode, monkeypatch):
 
 @pytest.fixture
 def flow(ocnode):
-    ocnode("fit", *TABLE, *TINY, *BRIEF, "run_dir=run")
+    ocnode("fit", *TABLE, "field=potential", "model.components=0", *TINY, *BRIEF, "run_dir=run")
 
 
 def assert_slopes(found, *terms):
