@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from copy import deepcopy
 from pathlib import Path
 
 import flow_studies
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from jsonargparse._common import parsing_settings
 from PIL import Image
 from runs import SMALL, TABLE, result, saved
 
@@ -146,7 +148,11 @@ def test_a_generator_draws_each_class_and_interpolates(ocnode):
 
 def test_the_studies_show_what_coarse_steps_and_single_probes_cost(ocnode):
     def study(*words):
-        flow_studies.main([*words, "--out", "out"])
+        settings = deepcopy(parsing_settings)  # opening a run limits the classes for the process
+        try:
+            flow_studies.main([*words, "--out", "out"])
+        finally:
+            parsing_settings.update(settings)
         assert Path(f"out/{words[0]}.png").stat().st_size > 0
         return pd.read_csv(f"out/{words[0]}.csv")
 
