@@ -90,7 +90,7 @@ def test_at_its_time_limit_a_slurm_job_requeues_unless_it_finished(process, slur
 def test_under_torchrun_ranks_follow_the_first_clock_and_may_lack_samples(ocnode, process):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     keys = ("trainer=ddp_cpu", "trainer.max_time=1s", callbacks(FastClock={}, Watch={"name": "w"}))
-    keys += ("data.validation_rows=1", "run_dir=run")
+    keys += ("data.validation_rows=1", "model.base_effort=0", "run_dir=run")
     process(*FIT, *keys, program=[*torchrun, "-m", "ocnode"])
     first, second = watched("w")
     assert (first["rates"], first["checks"]) == (second["rates"], second["checks"])
