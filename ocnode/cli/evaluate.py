@@ -67,7 +67,10 @@ def restore(session: Session, split: str) -> dict[str, Any]:
     is_new = fingerprint != record["data"]["fingerprint"]
     if is_new:
         if split != "predict":
-            _check_really_new(session, record["config"])
+            # The data may have moved since this checkpoint was saved.
+            folder = RunFolder(path.parent)
+            later = [folder.read_config()] if folder.config.exists() else []
+            _check_really_new(session, [record["config"], *later])
         data.description = record["data"]["description"]
         data.load_new(split)
         data.check_unseen(RunFolder(path.parent).records)
@@ -89,11 +92,12 @@ def restore(session: Session, split: str) -> dict[str, Any]:
     }
 
 
-def _check_really_new(session: Session, trained: dict[str, Any]) -> None:
+def _check_really_new(session: Session, trained: list[dict[str, Any]]) -> None:
     path = session.config.get("data.init_args.path")
     if path is None:
         raise OcnodeError("The source of the run's data has been edited since training. Fit anew.")
-    if path == trained["data"]["init_args"].get("path") and "data.path" not in session.request.keys:
+    known = [config["data"]["init_args"].get("path") for config in trained]
+    if path in known and "data.path" not in session.request.keys:
         raise OcnodeError(
             "The data has changed since training, so its held-out part is no longer known. "
             f"To score it as new data, which it may not all be, give data.path={path}."

@@ -163,7 +163,7 @@ def test_init_from_starts_with_the_saved_weights_and_scaling(ocnode):
     fit = (*FIT, "trainer.max_steps=1", "init_from=first")
     ocnode(*fit, "run_dir=second", "model.optimizer.lr=0", "seed=1", "data.split_seed=1")
     rows = pd.read_csv("table.csv")
-    assert torch.equal(load("first").to_base(rows), load("second").to_base(rows))
+    assert torch.equal(*(load(run).trajectories(rows)[-1] for run in ("first", "second")))
     assert "do not fit" in ocnode(*fit, "run_dir=wide", "model.field.width=9", status=1).err
     assert "columns" in ocnode(*fit, "run_dir=swapped", "data.columns=[b,a,c]", status=1).err
 
