@@ -3,9 +3,10 @@
     python scripts/compare_densities.py SHARED [--only casp] [--peers MAF NSF] [--seconds 240]
 
 Every method gets the same array, and is scored in its units. Ours has default settings, and its
-clock runs during validation. Theirs stops, and validation picks their weights. Each peer first
-tries every one of `SETTINGS` for a sixteenth of the time. The best, and the best of the widest,
-then get all of it, and validation picks again. A repeated command keeps what is finished.
+clock runs during validation. Theirs counts only the time in which the processor trains them, and
+validation picks their weights. Each peer first tries every one of `SETTINGS` for a sixteenth of
+the time, and the best then gets all of it. Short trials favour narrow networks, so the leading
+peer's best wide setting gets all of it too. A repeated command keeps what is finished.
 """
 
 import argparse
@@ -29,7 +30,9 @@ from ocnode.flows.scaling import Scaling
 from ocnode.memory import keep_freed_memory
 
 BATCH = 256
-SETTINGS = list(product(("unskew", "standardise"), (64, 192), (1e-3, 4e-3)))  # scaling, width, lr
+EXACT_COLUMNS = 16  # past these, the CNF is scored with its unbiased estimate of the trace
+WIDTHS, RATES = (64, 192), (1e-3, 4e-3)
+SETTINGS = list(product(("unskew", "standardise"), WIDTHS, RATES))
 PEERS = {
     "MAF": lambda d, width: zuko.flows.MAF(d, transforms=8, hidden_features=(width, width)),
     "NSF": lambda d, width: zuko.flows.NSF(d, transforms=4, hidden_features=(width, width)),
@@ -51,20 +54,20 @@ def fit_peer(name: str, setting: tuple, parts: list[Tensor], seconds: float, che
     @torch.no_grad()
     def nll(flow: zuko.flows.Flow, x: Tensor) -> Tensor:
         flow = copy.deepcopy(flow)
-        flow.transform.exact = True  # for the CNF
+        flow.transform.exact = d <= EXACT_COLUMNS
         scores = [flow().log_prob(block) for block in scaling(x).float().split(500)]
         return -torch.cat(scores).nan_to_num(-torch.inf) - scaling.log_determinant(x)
 
     curve, spent, best = [], 0.0, copy.deepcopy(flow)
     while spent < seconds:
         for places in torch.randperm(len(rows)).split(BATCH):
-            start, used = time.perf_counter(), spent / seconds
+            start, used = time.thread_time(), spent / seconds
             optimizer.param_groups[0]["lr"] = rate * max(min(used / 0.02, 1, (1 - used) / 0.7), 0)
             optimizer.zero_grad()
             (-flow().log_prob(rows[places]).mean()).backward()
             torch.nn.utils.clip_grad_norm_(flow.parameters(), 1.0)
             optimizer.step()
-            spent += time.perf_counter() - start
+            spent += time.thread_time() - start
             if spent >= seconds * (len(curve) + 1) / checks:
                 curve.append((spent, nll(flow, parts[1]).mean().item()))
                 best = copy.deepcopy(flow) if curve[-1][1] == min(x for _, x in curve) else best
@@ -74,16 +77,30 @@ def fit_peer(name: str, setting: tuple, parts: list[Tensor], seconds: float, che
     return {"setting": setting, "curve": curve, "val": min(x for _, x in curve), "test": test}
 
 
-def best_of_peer(name: str, parts: list[Tensor], seconds: float, folder: Path) -> dict:
-    def fitted(setting: tuple, seconds: float, checks: int) -> dict:
+def fit_peers(names: list[str], parts: list[Tensor], seconds: float, folder: Path) -> dict:
+    def fitted(name: str, setting: tuple, seconds: float, checks: int) -> dict:
         file = folder / f"{'-'.join(map(str, (name, *setting, seconds)))}.json"
         if not file.exists():
             file.write_text(json.dumps(fit_peer(name, setting, parts, seconds, checks)))
         return json.loads(file.read_text())
 
-    ranked = sorted(SETTINGS, key=lambda setting: fitted(setting, seconds / 16, 1)["val"])
-    finalists = {ranked[0], max(ranked, key=lambda setting: setting[1])}
-    return min((fitted(setting, seconds, 10) for setting in finalists), key=lambda x: x["val"])
+    def best(name: str, settings: list[tuple]) -> dict:
+        chosen = min(settings, key=lambda setting: fitted(name, setting, seconds / 16, 1)["val"])
+        return fitted(name, chosen, seconds, 10)
+
+    fits = {name: best(name, SETTINGS) for name in names}
+    for name in sorted(names, key=lambda name: fits[name]["val"])[:1]:
+        wide = best(name, [setting for setting in SETTINGS if setting[1] == WIDTHS[-1]])
+        fits[name] = min(fits[name], wide, key=lambda fit: fit["val"])
+    return fits
+
+
+def load_parts(name: str, shared: Path, table: Path) -> list[Tensor]:
+    if not table.exists():
+        table.parent.mkdir(parents=True, exist_ok=True)
+        as_frame(TABLES[name](shared)).to_parquet(table)
+    groups = pd.read_parquet(table).groupby("split")
+    return [torch.tensor(groups.get_group(part).iloc[:, :-1].to_numpy()) for part in PARTS]
 
 
 def fit_ours(table: Path, run: Path, seconds: float) -> dict:
@@ -112,13 +129,10 @@ def main() -> None:
     figure, records = Figure(figsize=(4 * len(options.only), 3.5), layout="constrained"), []
     panels = figure.subplots(1, len(options.only), squeeze=False)[0]
     for name, axes in zip(options.only, panels, strict=True):
-        (folder := options.out / name).mkdir(parents=True, exist_ok=True)
-        if not (table := folder / "rows.parquet").exists():
-            as_frame(TABLES[name](options.shared)).to_parquet(table)
-        groups = pd.read_parquet(table).groupby("split")
-        parts = [torch.tensor(groups.get_group(part).iloc[:, :-1].to_numpy()) for part in PARTS]
+        folder = options.out / name
+        parts = load_parts(name, options.shared, table := folder / "rows.parquet")
         fits = {"ocnode": fit_ours(table, folder / "ocnode", options.seconds / 2)}
-        fits |= {peer: best_of_peer(peer, parts, options.seconds, folder) for peer in options.peers}
+        fits |= fit_peers(options.peers, parts, options.seconds, folder)
         for method, own in fits.items():
             axes.plot(*zip(*(curve := own.pop("curve")), strict=True), ".-", label=method)
             records.append({"data": name, "method": method, "seconds": curve[-1][0], **own})

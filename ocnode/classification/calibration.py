@@ -72,9 +72,13 @@ class Calibration(nn.Module):
         self.offsets.copy_(fitted.detach()[1:] - slope * centre)
 
     def fix_threshold(self, probabilities: Tensor, labels: Tensor, sensitivity: float) -> None:
-        """Flag the fewest samples, (n), among which are that share of the positive ones."""
+        """Flag the fewest samples, (n), so that a new positive one is flagged with this chance.
+
+        Among m positive samples, a new one ranks above the kth with the chance k / (m + 1).
+        """
         positives = probabilities[labels == 1].sort(descending=True).values
-        weakest = positives[max(ceil(round(sensitivity * len(positives), 9)), 1) - 1]
+        flagged = ceil(round(sensitivity * (len(positives) + 1), 9))
+        weakest = positives[min(max(flagged, 1), len(positives)) - 1]
         # Halfway to the next sample, rounding can't change a decision.
         below = probabilities.where(probabilities < weakest * (1 - 1e-5), 0).max()
         self.threshold.copy_((weakest + below) / 2)

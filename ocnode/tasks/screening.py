@@ -1,6 +1,5 @@
 """Train a screening test: two classes, and a threshold that misses few positives."""
 
-from math import ceil
 from typing import Any
 
 import torch
@@ -26,7 +25,7 @@ class ScreeningTask(ClassificationTask):
     """Classification into two classes, of which the second must seldom be missed.
 
     Args:
-        sensitivity: The share of the positive validation samples that the threshold flags.
+        sensitivity: The share of new positive samples that the threshold is expected to flag.
         resamples: Bootstrap draws of the test patients, for the intervals.
         windows: For CT, the ranges of Hounsfield units that the model sees, each as a channel.
     """
@@ -69,7 +68,7 @@ class ScreeningTask(ClassificationTask):
             raise OcnodeError(f"Screening needs two classes, and the data has {count}.")
         if "train" in data.splits and self.sensitivity < 1:
             positives = data.splits["val"].labels.sum()
-            if positives < ceil(round(1 / (1 - self.sensitivity), 9)):
+            if positives / (positives + 1) < self.sensitivity:
                 notify(
                     f"Validation has only {positives} positive samples, too few to fix a "
                     f"sensitivity of {self.sensitivity} reliably. The threshold flags them all."

@@ -183,13 +183,22 @@ def test_calibration_of_a_few_samples_claims_no_certainty_and_keeps_the_ranking(
     assert calibration(torch.tensor([[0, 1.0]]))[0, 1] < 0.8
 
 
-@pytest.mark.parametrize(("positives", "missed"), [(10, 0), (19, 0), (20, 1), (100, 5)])
+@pytest.mark.parametrize(("positives", "missed"), [(10, 0), (38, 0), (39, 1), (100, 4)])
 def test_the_threshold_is_the_highest_that_reaches_the_sensitivity(positives, missed):
     labels, probabilities = (torch.arange(200) < positives).long(), torch.rand(200).double()
     calibration = Calibration(2)
     calibration.fix_threshold(probabilities, labels, 0.95)
     weakest = probabilities[:positives].sort().values[missed]
     assert torch.equal(probabilities >= calibration.threshold, probabilities >= weakest)
+
+
+@pytest.mark.parametrize("positives", [20, 27, 50])
+def test_the_threshold_reaches_the_sensitivity_on_new_samples(positives):
+    calibration, reached = Calibration(2), []
+    for probabilities in torch.rand(2000, positives, generator=torch.Generator().manual_seed(0)):
+        calibration.fix_threshold(probabilities, torch.ones(positives), 0.95)
+        reached.append(1 - calibration.threshold.item())  # of uniform probabilities
+    assert 0.95 <= np.mean(reached) < 0.99
 
 
 def test_the_measures_of_the_thesiss_table():
