@@ -5,6 +5,7 @@ defaults:
   - _self_
 
 model:
+  bypass: true
   dequantise: false  # the patches already are
 data:
   class_path: ocnode.datamodules.patches.Patches

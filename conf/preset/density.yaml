@@ -4,6 +4,8 @@ defaults:
   - /preset/_flow
   - _self_
 
+model:
+  bypass: true
 data:
   class_path: ocnode.datamodules.table.Table
   validation_rows: 2000

@@ -1,6 +1,7 @@
 """Choosing the density to which a flow carries the data."""
 
 import math
+import time
 from collections.abc import Callable
 
 import torch
@@ -11,68 +12,117 @@ from ocnode.flows.growth import Growth
 from ocnode.flows.mixture import Components, conditional_log_prob
 
 MAX_FLOATS = 2**26
+LEAST_OPERATIONS = 4e9  # about a third of a second, which is enough for small tables
 # Once so many mixtures in a row trail an earlier one by these nats per column, growth ends.
 PATIENCE, OVERFITTED = 2, 0.005
+
+
+class Allowance:
+    """What a fit may spend. Without a limit in seconds no clock decides, so that runs repeat."""
+
+    def __init__(self, operations: float, seconds: float, is_ended: Callable[[], bool]) -> None:
+        self.operations, self.seconds, self.is_ended = operations, seconds, is_ended
+        self.spent, self.start = 0.0, time.monotonic()
+
+    def pays(self, operations: float) -> bool:
+        """Whether these further operations fit in. If so, they count as spent."""
+        total = self.spent + operations
+        foreseen = (time.monotonic() - self.start) * total / (self.spent or total)
+        fits = total <= self.operations and foreseen <= self.seconds and not self.is_ended()
+        if fits := fits or total <= LEAST_OPERATIONS:
+            self.spent = total
+        return fits
 
 
 def fit_reference(model: Density, train: Tensor) -> None:
     """Fit the t distribution that training aims at to the scaled rows, if there is to be one."""
     if model.base and model.reference:
-        d, starts = len(model.columns), _Ends(model, train, steps=0)
-        growth = Growth(lambda count: starts(count)[:, -d:], len(starts.order), d)
+        starts = _States(model, train, is_carried=False)
+        growth = Growth(lambda n: model.moving(starts(n)), len(starts.order), model.dimension)
         model.reference.assign(parts := growth.step())
         model.base.assign(parts)
 
 
 @torch.no_grad()
 def fit_base(
-    model: Density, train: Tensor, held_out: Tensor, is_affordable: Callable[[float], bool]
+    model: Density, train: Tensor, held_out: Tensor, allowance: Allowance, may_bypass: bool
 ) -> None:
     """Fit growing mixtures to where the flow ends, and keep the last that held-out rows prefer.
 
     Arguments:
         train, held_out: Rows as `Density.rows` returns them; the second already dequantised.
-        is_affordable: Whether a step may be taken that brings the operations to this total.
+        may_bypass: Whether mixtures of the scaled rows compete too. A flow bends the flat clusters
+            that a mixture fits best.
     """
-    assert model.base and model.reference
-    # The coarser of the two grids that agreed will do.
-    d, ends = len(model.columns), _Ends(model, train, steps=max(model.steps // 2, 1))
-    judges = model.carried(model.scaled(held_out))
-    kept: Components = model.reference.components
-    scores = conditional_log_prob(kept.to(judges), judges, d)
-    means, spent = [], 0
-    growth = Growth(ends, len(ends.order), judges.shape[1], judges.shape[1] - d)
-    while growth.size <= min(model.components, growth.rows // growth.dimension):
-        spent += growth.operations
-        if not is_affordable(spent + growth.rows_needed * ends.operations):
+    assert model.base and not model.is_bypassed
+    searches = [_Search(model, train, held_out, x) for x in (True, False)[: 1 + may_bypass]]
+    while growing := [search for search in searches if search.is_open]:
+        search = min(growing, key=lambda search: search.growth.size)
+        if not allowance.pays(search.operations):
             break
-        found = conditional_log_prob((parts := growth.step()).to(judges), judges, d)
-        gain = found - scores
-        if gain.mean() > gain.std() / math.sqrt(len(gain)):
-            kept, scores = parts, found
-        means.append(found.mean().item())
-        if len(means) > PATIENCE and max(means[-PATIENCE:]) < max(means) - OVERFITTED * d:
-            break
-    model.base.assign(kept)
+        search.step()
+    model.is_bypassed = may_bypass and _is_clear(searches[1].scores - searches[0].scores)
+    model.base.assign(searches[model.is_bypassed].kept)
 
 
-class _Ends:
-    """z(1) of the training rows, in random order, solved for when they are first asked for.
+class _Search:
+    """Ever larger mixtures, and the best so far with its `scores` of the held-out states."""
 
-    With 0 steps, the flow is left out.
-    """
+    def __init__(self, model: Density, train: Tensor, held_out: Tensor, is_carried: bool) -> None:
+        assert model.reference
+        self.model, self.states = model, _States(model, train, is_carried)
+        start = model.scaled(held_out)
+        self.judges, self.divergence = model.traced(start) if is_carried else (start, 0)
+        self.growth = Growth(self.states, len(self.states.order), start.shape[1], model.field.held)
+        self.kept = model.reference.components
+        self.scores, self.means = self._score(self.kept), list[float]()
 
-    def __init__(self, model: Density, rows: Tensor, steps: int) -> None:
+    @property
+    def is_open(self) -> bool:
+        growth, recent = self.growth, self.means[-PATIENCE:]
+        if recent and max(recent) < max(self.means) - OVERFITTED * self.model.dimension:
+            return False
+        return growth.size <= min(self.model.components, growth.rows // growth.dimension)
+
+    @property
+    def operations(self) -> int:
+        """Of the next step."""
+        return self.growth.operations + self.states.operations(self.growth.rows_needed)
+
+    def step(self) -> None:
+        scores = self._score(parts := self.growth.step())
+        if _is_clear(scores - self.scores):
+            self.kept, self.scores = parts, scores
+        self.means.append(scores.mean().item())
+
+    def _score(self, parts: Components) -> Tensor:
+        ends, d = self.judges, self.model.dimension
+        return conditional_log_prob(parts.to(ends), ends, d) + self.divergence
+
+
+class _States:
+    """The training rows' first or last states, in random order, found when first asked for."""
+
+    def __init__(self, model: Density, rows: Tensor, is_carried: bool) -> None:
         self.model, self.rows, self.generator = model, rows, torch.Generator().manual_seed(0)
         self.known = model.scaled(rows[:0].to(model.scaling.mean))
         self.order = torch.randperm(len(rows), generator=self.generator)
         self.order = self.order[: MAX_FLOATS // self.known.shape[1]]
-        self.steps, self.operations = steps, steps * model.scheme.stages * model.operations
+        # The coarser of the two grids that agreed will do.
+        self.is_carried, self.steps = is_carried, max(model.steps // 2, 1)
 
     def __call__(self, count: int) -> Tensor:
         if count > len(self.known):
             rows = self.rows[self.order[len(self.known) : count]]
             states = self.model.scaled(self.model.dequantised(rows, self.generator))
-            states = self.model.carried(states, steps=self.steps) if self.steps else states
+            states = self.model.carried(states, steps=self.steps) if self.is_carried else states
             self.known = torch.cat([self.known, states])
         return self.known[:count]
+
+    def operations(self, count: int) -> int:
+        return self.is_carried * (count - len(self.known)) * self.steps * self.model.operations
+
+
+def _is_clear(gain: Tensor) -> bool:
+    """Whether a mean gain exceeds its standard error."""
+    return bool(gain.mean() > gain.std() / math.sqrt(len(gain)))

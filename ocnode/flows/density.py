@@ -2,29 +2,29 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ocnode.errors import NonFiniteError, OcnodeError, notify
 from ocnode.flows.bounds import Bounds, Limits
 from ocnode.flows.context import Context, Levels
 from ocnode.flows.lattice import Lattice
-from ocnode.flows.mixture import Mixture, trailing
 from ocnode.flows.scaling import Method, Scaling, representative, standard_normal_log_prob
+from ocnode.flows.transport import Transport
 from ocnode.nn import Field, Potential
-from ocnode.numerics import RK4, Scheme, Solver
+from ocnode.numerics import Scheme
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-MAX_LINKS = 64
 REDRAWS = 4
+BLOCK_ROWS = 2**15
 
 
-class Density(nn.Module):
+class Density(Transport):
     """The density whose samples a field carries to a base density ρ₁ in unit time (5.7).
 
         dz/dt = v(t, c, z),    z(0) = S(x),    log ρ(x | c) = log ρ₁(z(1)) + ∫ ∇·v dt + log |det ∇S|
@@ -33,21 +33,14 @@ class Density(nn.Module):
     work in blocks of rows. Points in those units come back as float64. The `context` c of a
     conditional density is an array, mapping or frame, of one row or n; a frame x may hold it too.
 
-    Inside, *rows* are x followed by the codes of c, and a *state* is c's features followed by z.
+    Inside, *rows* are x followed by the codes of c.
 
     Arguments:
         columns: The names of the d columns.
-        field: Builds the field from the size of a state.
-        scheme: `RK4()` by default.
         scaling: What `fit_scaling` fits.
         context: The columns of c.
         bounds: The limits of the columns that have any.
-        links: How many fields carry z in turn, each for unit time: χ of (5.18).
-        components: The most that ρ₁ may have as a mixture. With 0, it is the standard normal.
-
-    Attributes:
-        steps: The steps of every solve. Training sets it from the validation rows.
-        reference: The single t distribution that stands for the mixture in training.
+        field, scheme, links, components: As in `Transport`.
     """
 
     def __init__(
@@ -61,26 +54,13 @@ class Density(nn.Module):
         links: int = 1,
         components: int = 0,
     ) -> None:
-        super().__init__()
-        if not 1 <= links <= MAX_LINKS or components < 0:
-            raise OcnodeError(f"model.links must be 1 to {MAX_LINKS}, model.components at least 0.")
-        self.columns, d = list(columns), len(columns)
-        self.context, self.bounds = Context(context or {}), Bounds(columns, bounds or {})
-        self.field = field(self.context.size + d)
-        self.chain = nn.ModuleList(field(self.context.size + d) for _ in range(links - 1))
-        for link in self.links:
-            link.held = self.context.size
-        self.scheme, self.steps, self.components = scheme or RK4(), 16, components
-        self.reference, self.base = (Mixture(d) if components else None for _ in range(2))
+        d, given = len(columns), Context(context or {})
+        super().__init__(d, given.size, field, scheme, links, components)
+        self.columns, self.context = list(columns), given
+        self.bounds = Bounds(columns, bounds or {})
         self.scaling = Scaling(d, scaling, self.context.size)
         self.gaussian = Scaling(d, "whiten", self.context.size)
         self.lattice = Lattice(d)
-
-    def get_extra_state(self) -> Tensor:
-        return torch.tensor(self.steps)
-
-    def set_extra_state(self, state: Tensor) -> None:
-        self.steps = int(state)
 
     # In the user's units
 
@@ -105,7 +85,7 @@ class Density(nn.Module):
         self._check_bounds(rows := self.rows(x, context))
         ends = self.carried(self.scaled(rows))
         if self.base is None:
-            return self._moving(ends)
+            return self.moving(ends)
         from ocnode.flows.rosenblatt import to_normal
 
         return to_normal(self.base, ends)
@@ -121,10 +101,7 @@ class Density(nn.Module):
 
     def trajectories(self, x: Any, context: Any = None) -> Tensor:
         """The paths from the data to ρ₁, with the scaling undone: (links · steps + 1, n, d)."""
-        solver, path = Solver(self.scheme, self.steps), [self.scaled(self.rows(x, context))]
-        for link in self.links:
-            times, weights = solver.grid(path[0]), link.weights(with_costs=False)
-            path += solver.solve(link.drift, path[-1], weights, times, range(1, self.steps)).states
+        path = self.path(self.scaled(self.rows(x, context)))
         features = path[0][:, : self.context.size].double()
         return torch.stack([self._unscaled(state, features) for state in path])
 
@@ -145,9 +122,9 @@ class Density(nn.Module):
             context = x if context is None and self.context.levels else context
             x = x[self.columns]
         rows = x if isinstance(x, Tensor) else torch.from_numpy(np.array(x, dtype=np.float64))
-        if rows.ndim != 2 or rows.shape[1] != len(self.columns):
+        if rows.ndim != 2 or rows.shape[1] != self.dimension:
             raise OcnodeError(
-                f"Expected rows of the shape (n, {len(self.columns)}), for the columns "
+                f"Expected rows of the shape (n, {self.dimension}), for the columns "
                 f"{self.columns}, but got {tuple(rows.shape)}."
             )
         if not rows.isfinite().all():
@@ -161,7 +138,7 @@ class Density(nn.Module):
 
     def fit_scaling(self, rows: Any, dequantise: bool = True) -> None:
         """Fit everything but the fields and ρ₁ to the training rows."""
-        rows, d = rows if self.context.levels else self.rows(rows), len(self.columns)
+        rows, d = rows if self.context.levels else self.rows(rows), self.dimension
         x = (rows := rows.to(self.scaling.mean))[:, :d]
         if len(x) < 2 or (constant := x.amin(0) == x.amax(0)).any():
             name = self.columns[int(constant.int().argmax()) if len(x) > 1 else 0]
@@ -189,26 +166,21 @@ class Density(nn.Module):
     def dequantised(self, rows: Any, generator: torch.Generator | None = None) -> Tensor:
         """The rows, with each value on a lattice moved to a random point of its cell."""
         rows = rows.to(self.scaling.mean) if isinstance(rows, Tensor) else self.rows(rows)
-        return self.lattice.dequantise(rows, self._draw(torch.rand, len(rows), generator))
+        return self.lattice.dequantise(rows, self.noise(torch.rand, len(rows), generator))
 
     def score(self, rows: Tensor) -> Tensor:
         """`log_prob` of rows."""
-        if (outside := self.bounds.outside(rows[:, : len(self.columns)])).any():
+        if (outside := self.bounds.outside(rows[:, : self.dimension])).any():
             notify(f"{self._outside(rows, outside)} Their log-density is -inf.")
             inside = ~outside.any(1)
             scores = self.score(rows[inside])
             return scores.new_full((len(rows),), -math.inf).masked_scatter(inside, scores)
-        solver, weights = Solver(self.scheme, self.steps), [x.weights() for x in self.links]
 
         def block_score(block: Tensor) -> Tensor:
-            z, total = self.scaled(block), self.log_determinant(block)
-            for link, own in zip(self.links, weights, strict=True):
-                (z,), costs, *_ = solver.solve(link.with_costs, z, own, solver.grid(z))
-                total = total + costs["divergence"]
-            return (total + self.base_log_prob(z)).to(z)
+            z, divergence = self.traced(self.scaled(block))
+            return (self.log_determinant(block) + divergence + self.base_log_prob(z)).to(z)
 
-        size = self.field.block_rows(self.scaled(rows[:0]), with_costs=True)
-        return torch.cat([block_score(block) for block in rows.split(size)])
+        return torch.cat([block_score(block) for block in rows.split(BLOCK_ROWS)])
 
     def gaussian_score(self, rows: Tensor) -> Tensor:
         x, features = self.parted(rows)
@@ -234,18 +206,18 @@ class Density(nn.Module):
 
     def resampled(self, rows: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Rows with the same contexts, and a dequantised sample in place of each x."""
-        codes = rows[:, len(self.columns) :].to(self.scaling.mean)
+        codes = rows[:, self.dimension :].to(self.scaling.mean)
         return self.dequantised(torch.cat([self.sampled(codes, generator), codes], 1), generator)
 
     def round_trip(self, rows: Tensor) -> Tensor:
         """x after solving forwards and backwards, (n, d)."""
         return self._pulled_back(
-            self._moving(self.carried(self.scaled(rows))), self.parted(rows)[1]
+            self.moving(self.carried(self.scaled(rows))), self.parted(rows)[1]
         )
 
     def parted(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """x, and the features of c."""
-        return rows[:, : len(self.columns)], self.context(rows[:, len(self.columns) :])
+        return rows[:, : self.dimension], self.context(rows[:, self.dimension :])
 
     def scaled(self, rows: Tensor) -> Tensor:
         """The state at t = 0."""
@@ -254,72 +226,18 @@ class Density(nn.Module):
 
     def log_determinant(self, rows: Tensor) -> Tensor:
         """log |det ∇S|, (n)."""
-        x = rows[:, : len(self.columns)]
+        x = rows[:, : self.dimension]
         return self.scaling.log_determinant(self.bounds(x)) + self.bounds.log_determinant(x)
-
-    # On states
-
-    def carried(self, state: Tensor, backwards: bool = False, steps: int | None = None) -> Tensor:
-        """The state after all links, or before them."""
-        solver, way = Solver(self.scheme, steps or self.steps), -1 if backwards else 1
-        times = solver.grid(state, *(0.0, 1.0)[::way])
-        for link in self.links[::way]:
-            weights, blocks = link.weights(with_costs=False), state.split(link.block_rows(state))
-            state = torch.cat(
-                [solver.solve(link.drift, z, weights, times).states[-1] for z in blocks]
-            )
-        return state
-
-    def base_log_prob(self, state: Tensor, training: bool = False) -> Tensor:
-        """log ρ₁, or that of the density that the fields are trained to reach."""
-        base = self.reference if training else self.base
-        return base.log_prob(state) if base else standard_normal_log_prob(self._moving(state))
-
-    def draw(
-        self, base: Mixture | None, features: Tensor, generator: torch.Generator | None
-    ) -> Tensor:
-        """z, (n, d), from a mixture or else the standard normal."""
-        if base is None:
-            return self._draw(torch.randn, len(features), generator)
-        return base.sample(features, generator)
-
-    @property
-    def links(self) -> list[Field]:
-        return [self.field, *cast(list[Field], self.chain)]
-
-    @property
-    def operations(self) -> int:
-        """Roughly those of one call of each field on one row."""
-        return 2 * sum(weight.numel() for link in self.links for weight in link.parameters())
-
-    @property
-    def dtype(self) -> torch.dtype:
-        """The type in which the flow is solved."""
-        return next(self.field.parameters()).dtype
-
-    @property
-    def device(self) -> torch.device:
-        return self.scaling.mean.device
-
-    def _moving(self, state: Tensor) -> Tensor:
-        return trailing(state, len(self.columns))
 
     def _pulled_back(self, z: Tensor, features: Tensor) -> Tensor:
         state = torch.cat([features, z], 1).to(self.dtype)
         return self._unscaled(self.carried(state, backwards=True), features)
 
     def _unscaled(self, state: Tensor, features: Tensor) -> Tensor:
-        return self.bounds.inverse(self.scaling.inverse(self._moving(state), features))
-
-    def _draw(
-        self, law: Callable[..., Tensor], n: int, generator: torch.Generator | None
-    ) -> Tensor:
-        like = self.scaling.mean
-        device = generator.device if generator else like.device
-        return law(n, len(like), generator=generator, dtype=like.dtype, device=device).to(like)
+        return self.bounds.inverse(self.scaling.inverse(self.moving(state), features))
 
     def _check_bounds(self, rows: Tensor) -> None:
-        if (outside := self.bounds.outside(rows[:, : len(self.columns)])).any():
+        if (outside := self.bounds.outside(rows[:, : self.dimension])).any():
             raise OcnodeError(self._outside(rows, outside))
 
     def _outside(self, rows: Tensor, outside: Tensor) -> str:

@@ -9,6 +9,7 @@ from ocnode.numerics.refinement import settling_factor
 
 TOLERANCE = 0.01
 MAX_STEPS = 512
+GRID_ROWS = 512
 
 
 def refine_grid(model: Density, rows: Tensor, start_steps: int) -> bool:
@@ -23,7 +24,7 @@ def refine_grid(model: Density, rows: Tensor, start_steps: int) -> bool:
 
     def log_prob(factor: int) -> Tensor:
         model.steps = factor * start_steps  # the last, finer grid stays
-        return model.score(rows.double())
+        return model.score(rows[:: -(-len(rows) // GRID_ROWS)].double())
 
     doublings = max(1, math.ceil(math.log2(MAX_STEPS / start_steps)))
     return settling_factor(log_prob, atol=TOLERANCE, doublings=doublings) is not None

@@ -1,6 +1,5 @@
 """Fit a continuous normalising flow to rows of numbers."""
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from math import inf
@@ -12,7 +11,7 @@ from torchmetrics import MetricCollection
 
 from ocnode.errors import OcnodeError, notify
 from ocnode.flows import Density, OTFlowLoss
-from ocnode.flows.base import fit_base, fit_reference
+from ocnode.flows.base import Allowance, fit_base, fit_reference
 from ocnode.flows.evaluation import TOLERANCE, refine_grid
 from ocnode.flows.matching import matching_loss
 from ocnode.flows.metrics import NegativeLogLikelihood, evaluation_metrics
@@ -25,12 +24,8 @@ from ocnode.training.task import Stage, Task
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-GRID_ROWS = 512
 REFINEMENT = 4  # the most by which training may lag the grid of validation, or outgrow its own
-INTERIM = (
-    0.4  # the share of the closing effort on the base that earlier validations may take in all
-)
-LEAST_OPERATIONS = 4e9  # about a third of a second, which is enough for small tables
+INTERIM = 0.4  # of the last effort on the base, for all earlier validations together
 
 
 class DensityTask(Task):
@@ -45,6 +40,7 @@ class DensityTask(Task):
         links: How many fields, each with its own weights, carry the rows in turn.
         components: The most that the base density may have. With 0, it is the standard normal.
         base_effort: What the last fit of the base may cost, as a multiple of training the fields.
+        bypass: Whether the fields are left out where a mixture validates better without them.
         matching: The opening share of the budget in which flow matching replaces the likelihood.
     """
 
@@ -69,6 +65,7 @@ class DensityTask(Task):
         components: int = 0,
         base_effort: float = 0.3,
         matching: float = 0.0,
+        bypass: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -77,7 +74,7 @@ class DensityTask(Task):
                 "model.matching must be from 0 to 1, model.base_effort from 0 to 100."
             )
         self.loss, self.adapts, self.least_steps = loss, adapt_steps, self.solver.steps
-        self.dequantises, self.matching = dequantise, matching
+        self.dequantises, self.matching, self.bypasses = dequantise, matching, bypass
         self.closing_effort = base_effort if components else 0.0
 
     def recipe(self, description: dict[str, Any]) -> dict[str, Any]:
@@ -119,45 +116,43 @@ class DensityTask(Task):
         return self.loss(model, self.solver, rows, noise)
 
     def begin_evaluation(self, stage: Stage, data: DataModule) -> MetricCollection:
+        model = self.model
         if stage == "test":
-            return evaluation_metrics(self.model)
+            return evaluation_metrics(model)
         rows = self.all_rows(data, "val").to(self.device)
-        some = rows[:: -(-len(rows) // GRID_ROWS)]
-        if self.model.base and self.trainer.state.fn == TrainerFn.FITTING:
-            self._fit_base(data, rows, some)
-        self.settled = refine_grid(self.model, some, self.least_steps)
+        if refits := model.base and self.trainer.state.fn == TrainerFn.FITTING:
+            model.reset_base()
+        self.settled = model.is_bypassed or refine_grid(model, rows, self.least_steps)
+        if refits:
+            self._fit_base(data, rows)
         return MetricCollection({"nll": NegativeLogLikelihood()})
 
-    def _fit_base(self, data: DataModule, rows: Tensor, some: Tensor) -> None:
-        model, budget, start = self.model, self.budget, time.monotonic()
-        assert model.base and model.reference
-        model.base.assign(model.reference.components)
+    def _fit_base(self, data: DataModule, rows: Tensor) -> None:
+        model, budget, broadcast = self.model, self.budget, self.trainer.strategy.broadcast
+        assert model.base
         recent = 1 - budget.checked_step / max(budget.step, 1)
         effort = self.closing_effort * (1 if budget.used == 1 else INTERIM * recent)
-        trained = 3 * budget.step * data.batch_size * self.least_steps * model.scheme.stages
-        paid = 0.0
-
-        def is_affordable(operations: float) -> bool:
-            nonlocal paid
-            if budget.signals.received and operations > LEAST_OPERATIONS:
-                return False
-            if budget.max_seconds == inf:  # then no clock may decide, or runs would not repeat
-                return operations <= max(effort * trained * model.operations, LEAST_OPERATIONS)
-            foreseen, paid = (
-                (time.monotonic() - start) * operations / (paid or operations),
-                operations,
-            )
-            return operations <= LEAST_OPERATIONS or foreseen <= effort * budget.elapsed
-
-        if refine_grid(model, some, self.least_steps):
-            fit_base(model, self.all_rows(data, "train"), rows, is_affordable)
-        model.base.assign(self.trainer.strategy.broadcast(model.base.components.to("cpu")))
+        trained = 3 * budget.step * data.batch_size * self.least_steps * model.operations
+        is_timed = budget.max_seconds < inf
+        limits = (inf, effort * budget.elapsed) if is_timed else (effort * trained, inf)
+        if self.settled:
+            allowance = Allowance(*limits, lambda: bool(budget.signals.received))
+            fit_base(model, self.all_rows(data, "train"), rows, allowance, self.bypasses)
+        parts, model.is_bypassed = broadcast((model.base.components.to("cpu"), model.is_bypassed))
+        model.base.assign(parts)
+        if self.settled and not model.is_bypassed:  # narrow components magnify the solver's errors
+            self.settled = refine_grid(model, rows, max(model.steps // 2, self.least_steps))
 
     def evaluate(self, metrics: MetricCollection, batch: Batch) -> None:
         metrics.update(self.model, self.rows(batch.data))
 
     def end_evaluation(self, stage: Stage, metrics: MetricCollection) -> dict[str, Any]:
         if stage == "test":
+            if self.model.is_bypassed:
+                notify(
+                    "The mixture validated better without the flow, so this model leaves the flow "
+                    "out. model.bypass=false keeps it, and more model.base_effort may fit better."
+                )
             return metrics.compute()
         if not self.settled:
             notify(
@@ -166,7 +161,7 @@ class DensityTask(Task):
             )
         return {
             "nll": metrics.compute()["nll"] if self.settled else inf,
-            "steps": self.model.steps,
+            "steps": 0 if self.model.is_bypassed else self.model.steps,
             "components": len(self.model.base.components.weight) if self.model.base else 0,
         }
 
