@@ -5,7 +5,7 @@ from math import radians
 
 import torch
 from torch import Tensor
-from torch.nn.functional import affine_grid, grid_sample
+from torch.nn.functional import grid_sample
 
 from ocnode.errors import OcnodeError
 
@@ -60,8 +60,13 @@ class Augmentation:
         linear[:, :2, :2] = torch.stack(entries, 1).view(-1, 2, 2)
         linear = linear * (self.signs(noise) * zoom)[:, None]
 
-        # affine_grid lists the axes backwards, and measures each from −1 to 1.
-        linear = (linear * size / size[:, None]).flip(1, 2)
-        affine = torch.cat([linear, (2 * self.shifts(noise) / size).flip(1)[..., None]], dim=2)
-        grid = affine_grid(affine, list(images.shape), align_corners=False)
+        # grid_sample lists the axes backwards, and measures each from −1 to 1. Summing over the
+        # axes is many times faster than `affine_grid`.
+        linear, axes = linear * size / size[:, None], len(size)
+        grid = (2 * self.shifts(noise) / size).view(-1, axes, *[1] * axes)
+        for axis, count in enumerate(images.shape[2:]):
+            places = (2 * torch.arange(count) + 1) / count - 1
+            places = places.view(-1, *[1] * (axes - 1 - axis))
+            grid = grid + linear[:, :, axis].view(-1, axes, *[1] * axes) * places
+        grid = grid.flip(1).movedim(1, -1)
         return grid_sample(images - background, grid, align_corners=False) + background

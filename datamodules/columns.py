@@ -35,10 +35,13 @@ def select_numeric(
     path: str | Path,
     columns: Sequence[str] | None = None,
     exclude: Sequence[str] = (),
+    needs_density: bool = True,
+    may_be_none: bool = False,
 ) -> Selection:
     """Take the complete rows of the chosen columns, or else of all usable ones.
 
     An unusable column is an error if it was chosen by name. Otherwise it is left out, and named.
+    Only a density needs columns that are independent, and more rows than those.
     """
     excluded = set(find_columns(frame, exclude, path))
     wanted = find_columns(frame, columns, path) if columns else frame.columns
@@ -56,7 +59,7 @@ def select_numeric(
             if columns:
                 raise OcnodeError(f"{path}: can't use {culprits}: {fault}. Change data.columns.")
             notify(f"{path}: left out {culprits}: {fault}.")
-        if not (usable := [name for name in names if name not in faults]):
+        if not (usable := [name for name in names if name not in faults]) and not may_be_none:
             raise OcnodeError(
                 f"{path} has no usable column of numbers among {listed(frame.columns)}. "
                 "Check data.exclude and data.format, or choose columns with data.columns=[a,b]."
@@ -68,7 +71,7 @@ def select_numeric(
     values = numeric_values(frame, names, path)
     kept = complete_rows(values, names, frame.index, path)
     values = values if kept.all() else values[kept]
-    _check_rows(len(values), len(names), path)
+    _check_rows(len(values), len(names) * needs_density, path)
 
     candidates = names
     is_constant = np.ptp(values, axis=0) == 0
@@ -76,7 +79,8 @@ def select_numeric(
         {names[at]: "constant in the complete rows" for at in np.flatnonzero(is_constant)}
     )
     dependent = {}
-    for at, sources, is_exact in _dependencies(values, np.flatnonzero(~is_constant)):
+    relations = _dependencies(values, np.flatnonzero(~is_constant)) if needs_density else ()
+    for at, sources, is_exact in relations:
         fault = f"a linear function of {listed([candidates[source] for source in sources])}"
         if is_exact:
             dependent[candidates[at]] = f"{fault}, so that together they have no density"

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ocnode.errors import OcnodeError, notify
 from ocnode.flows.bounds import Limits
-from ocnode.flows.context import Levels, coded, level_key
+from ocnode.nn.context import Levels, coded, level_key
 from ocnode.tables import find_columns, numeric_share, numeric_values
 from ocnode.tables.wording import listed
 
@@ -28,7 +28,7 @@ def context_levels(
         else:
             levels[name] = None
         if column.nunique() < 2:
-            raise OcnodeError(f"{path}: the context '{name}' has under two values. Leave it out.")
+            raise OcnodeError(f"{path}: the column '{name}' has under two values. Leave it out.")
     sizes = {name: len(own) if own else 1 for name, own in levels.items()}
     if sum(sizes.values()) > MAX_FEATURES:
         name = max(sizes, key=sizes.__getitem__)

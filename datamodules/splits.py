@@ -96,7 +96,7 @@ def _group_copies(values: np.ndarray, rng: Generator) -> np.ndarray:
     sizeable share of the table. Holding those out whole would test on values never trained on.
     """
     n = len(values)
-    keys = _hash_rows(values)
+    keys = hash_rows(values)
     ordered = np.sort(keys)
     if not (repeats := int((ordered[1:] == ordered[:-1]).sum())):
         return np.arange(n)
@@ -121,7 +121,7 @@ def _group_copies(values: np.ndarray, rng: Generator) -> np.ndarray:
     return groups
 
 
-def _hash_rows(values: np.ndarray, shuffle: Generator | None = None) -> np.ndarray:
+def hash_rows(values: np.ndarray, shuffle: Generator | None = None) -> np.ndarray:
     """64 bits per row. A collision only keeps two different rows together."""
     keys = np.zeros(len(values), np.uint64)
     for column in values.T:
@@ -139,7 +139,7 @@ def _repeat_by_chance(values: np.ndarray, repeats: int, rng: Generator) -> bool:
         if len(gaps) > 20 and np.median(gaps) > 2.5 * np.quantile(gaps, 0.1):
             return False
     # Shuffling each column on its own breaks up copies, but not coincidences.
-    shuffled = np.sort(_hash_rows(values, shuffle=rng))
+    shuffled = np.sort(hash_rows(values, shuffle=rng))
     return bool((shuffled[1:] == shuffled[:-1]).sum() > repeats / 2)
 
 

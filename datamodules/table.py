@@ -2,14 +2,13 @@
 
 import hashlib
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from pandas import DataFrame
-from torch import Tensor
 
-from ocnode.datamodules.columns import complete_rows, select_numeric
+from ocnode.datamodules.columns import Selection, complete_rows, select_numeric
 from ocnode.datamodules.conditions import (
     check_bounds,
     context_codes,
@@ -17,8 +16,10 @@ from ocnode.datamodules.conditions import (
     declared_bounds,
     keep_trained,
 )
+from ocnode.datamodules.seen import SPLITS, earlier_parts, exposure, recorded
 from ocnode.datamodules.splits import LABELS, TEST, VALIDATION, Split, split_rows
 from ocnode.errors import OcnodeError, notify
+from ocnode.nn.context import Levels
 from ocnode.tables import TableFormat, find_columns, numeric_values, read_table, write_table
 from ocnode.tables.wording import listed
 from ocnode.tables.write import with_columns
@@ -74,9 +75,11 @@ class Table(TableFile):
         fractions: The shares of rows held out for validation and for testing.
         split_seed: Decides the split. It is apart from `seed`, so that all seeds share test rows.
         validation_rows: At most this many validation rows are scored.
+        same_rows: Whether a row that equals one which saved weights learnt from is that row.
     """
 
     evaluation_batch_size = 16384
+    free_in_evaluation: ClassVar[tuple[str, ...]] = ("data.same_rows",)
 
     def __init__(
         self,
@@ -90,9 +93,11 @@ class Table(TableFile):
         context: list[str] | str | None = None,
         categorical: list[str] | str | None = None,
         bounds: dict[str, tuple[float | None, float | None]] | None = None,
+        same_rows: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(path, **kwargs)
+        self.same_rows = same_rows
         if validation_rows < 1 or split_seed < 0:
             raise OcnodeError(
                 "data.validation_rows must be at least 1, data.split_seed at least 0."
@@ -105,11 +110,11 @@ class Table(TableFile):
     def load(self) -> None:
         frame = self.read()
         split = find_columns(frame, [self.split], self.file) if self.split else []
-        levels = context_levels(frame, self.context, self.categorical, self.file)
+        levels = self.levels(frame, split)
         codes = context_codes(frame, levels, self.file)
         if not (filled := complete_rows(codes, list(levels), frame.index, self.file)).all():
             frame, codes = frame[filled], codes[filled]
-        chosen = select_numeric(frame, self.file, self.columns, [*self.exclude, *split, *levels])
+        chosen = self.numbers(frame, levels, split)
         limits = declared_bounds(frame, self.bounds, chosen.names, self.file)
         check_bounds(chosen.values, chosen.names, limits, frame.index[chosen.kept], self.file)
         values = np.hstack([chosen.values, codes[chosen.kept]]) if levels else chosen.values
@@ -132,6 +137,48 @@ class Table(TableFile):
         self.splits = {name: torch.from_numpy(values[at]) for name, at in positions.items()}
         self.description = {"columns": chosen.names}
         self.description |= {k: v for k, v in (("context", levels), ("bounds", limits)) if v}
+        self.records["seen.parquet"] = exposure(self.splits)
+
+    def levels(self, frame: DataFrame, split: list[str]) -> dict[str, list[str] | None]:
+        """The columns that follow the numbers in a row, with any categories."""
+        return context_levels(frame, self.context, self.categorical, self.file)
+
+    def numbers(self, frame: DataFrame, levels: Levels, split: list[str]) -> Selection:
+        return select_numeric(frame, self.file, self.columns, [*self.exclude, *split, *levels])
+
+    def known_levels(self, split: str) -> Levels:
+        """Those of the model, which new data for this split must have."""
+        return self.description.get("context", {})
+
+    def check_unseen(self, records: Path) -> None:
+        """Move rows that the weights learnt from back to the part they had, or leave them out."""
+        is_scored = self.same_rows and "predict" not in self.splits
+        if is_scored and (earlier := recorded(records / "seen.parquet")) is not None:
+            self._withdraw(earlier, records.parent)
+
+    def recall_split(self, records: Path) -> None:
+        if (earlier := recorded(records / "inherited.parquet")) is not None:
+            self._withdraw(earlier, records.parent)
+
+    def _withdraw(self, earlier: DataFrame, run: Path) -> None:
+        is_fitted = "seen.parquet" in self.records
+        if "train" in self.splits and not is_fitted:
+            return  # the source has parts of its own
+        for part, name in [(at, x) for at, x in enumerate(SPLITS) if at and x in self.splits]:
+            rows = self.splits[name]
+            if not (is_seen := (before := earlier_parts(rows, earlier)) < part).any():
+                continue
+            seen = f"{int(is_seen.sum())} of the {len(rows)} {name} rows, which {run} learnt from"
+            remedy = "If equal rows are separate observations, give data.same_rows=false."
+            if is_seen.all():
+                raise OcnodeError(f"Nothing is left to score without {seen}. {remedy}")
+            notify(f"Did not hold out {seen}. {remedy}")
+            self.splits[name] = rows[~is_seen]
+            for at, other in enumerate(SPLITS[: part * is_fitted]):
+                self.splits[other] = torch.cat([self.splits[other], rows[before == at]])
+        if is_fitted:
+            self.records["inherited.parquet"] = earlier
+            self.records["seen.parquet"] = exposure(self.splits, earlier)
 
     def inherit(self, description: dict[str, Any]) -> None:
         saved, own = (list(x.get("context", ())) for x in (description, self.description))
@@ -147,7 +194,7 @@ class Table(TableFile):
             frame = frame[parts == (TEST if split == "test" else VALIDATION)]
             notify(f"{self.file}: took the {len(frame)} rows that '{self.split}' labels {split}.")
         columns = self.description["columns"]
-        codes = context_codes(frame, self.description.get("context", {}), self.file)
+        codes = context_codes(frame, self.known_levels(split), self.file)
         values = np.hstack([numeric_values(frame, columns, self.file), codes])
         if split != "predict":  # which gives such rows the log-density that they have, -inf
             check_bounds(
@@ -164,10 +211,10 @@ class Table(TableFile):
         self.frame, self.complete = frame, complete
         self.splits = {split: torch.from_numpy(values[complete])}
 
-    def write_predictions(self, outputs: dict[str, Tensor], path: Path) -> None:
-        columns = {name: np.full(len(self.frame), np.nan) for name in outputs}
-        for name, values in outputs.items():
-            columns[name][self.complete] = values.numpy()
+    def write_predictions(self, outputs: dict[str, Any], path: Path) -> None:
+        scored = DataFrame({name: np.asarray(values) for name, values in outputs.items()})
+        scored = scored.set_axis(np.flatnonzero(self.complete)).reindex(range(len(self.frame)))
+        columns = {name: values.to_numpy() for name, values in scored.items()}
         write_table(with_columns(self.frame, columns, self.file), path)
 
 

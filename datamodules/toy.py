@@ -6,13 +6,15 @@ from ocnode.datamodules.drawn import Drawn
 from ocnode.datamodules.toys import TOYS
 from ocnode.errors import OcnodeError
 
+FITTED = 20  # times the held-out rows; the base of a sharp density needs many
+
 
 class Toy(Drawn):
     """A toy density in the columns x and y.
 
     Args:
         name: The density.
-        rows: The rows held out for validation, for testing, and to fit the scaling.
+        rows: The rows held out for validation, and for testing.
         path: A table of points, for `test` and `predict`.
         batch_size: Samples in a training step, on all devices together.
         num_workers: Processes that draw batches.
@@ -41,7 +43,7 @@ class Toy(Drawn):
     def load(self) -> None:
         if self.path:
             raise OcnodeError("A toy draws its own data. Fit a table with --preset density.")
-        self.fix_splits(train=self.rows, val=self.rows, test=self.rows)
+        self.fix_splits(train=FITTED * self.rows, val=self.rows, test=self.rows)
         self.description = {"columns": ["x", "y"]}
 
     def draw(self, split: str, n: int, rng: np.random.Generator) -> np.ndarray:

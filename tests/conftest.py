@@ -84,6 +84,7 @@ def ocnode(workplace, capsys, monkeypatch):
                 patch.setattr("ocnode.tasks.control.ControlTask.figures", lambda *_: {})
                 patch.setattr(ClassificationTask, "figures", lambda *_: {})
                 patch.setattr("ocnode.tasks.series.SeriesTask.figures", lambda *_: {})
+                patch.setattr("ocnode.tasks.table.TableTask.figures", lambda *_: {})
                 patch.setattr("ocnode.flows.metrics.MMD_ROWS", 200)
             try:
                 code = main(list(map(str, arguments)))

@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 model:
-  bypass: true
+  base_effort: 3.0  # the mixture does most of the work
   dequantise: false  # the patches already are
 data:
   class_path: ocnode.datamodules.patches.Patches

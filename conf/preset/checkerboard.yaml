@@ -4,5 +4,7 @@ defaults:
   - /preset/_toy
   - _self_
 
+model:
+  base_effort: 1.0  # its edges take many components
 data:
   name: checkerboard

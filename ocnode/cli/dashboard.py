@@ -6,7 +6,7 @@ from typing import Any
 from ocnode.cli.parser import ANY_MACHINE, opened
 from ocnode.errors import OcnodeError
 from ocnode.training.loggers import STEP
-from ocnode.training.monitor import SHARED_KEYS
+from ocnode.training.monitor import OPTIONAL_KEYS, SHARED_KEYS
 from ocnode.training.task import Task
 
 os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
@@ -51,19 +51,20 @@ def workspace(
     def curves(keys: list[str], x: str = STEP) -> list[panels.LinePlot]:
         return [panels.LinePlot(title=key, x=x, y=[key], title_x=x) for key in keys]
 
+    own = (*task.logged, *task.optional, *OPTIONAL_KEYS)
     figures = [f"figures/{name}" for name in task.drawn]
     sections: dict[str, list[Any]] = {
         "Validation": [
             *curves([task.monitor], x="seconds"),
-            *curves(under("val/", (task.monitor, *task.logged))),
+            *curves(under("val/", (task.monitor, *own))),
         ],
-        "Objective": curves(under("train/", ("train/loss", *task.logged, *task.optional))),
+        "Objective": curves(under("train/", ("train/loss", *own))),
         # One panel, since a run may draw only some of its task's figures.
         "Figures": [panels.MediaBrowser(media_keys=figures)] if figures else [],
         "Optimiser and speed": curves(
             [k for k in under("train/", SHARED_KEYS) if k != "train/loss"]
         ),
-        "Test": [panels.BarPlot(title=key, metrics=[key]) for key in under("test/", task.logged)],
+        "Test": [panels.BarPlot(title=key, metrics=[key]) for key in under("test/", own)],
     }
     return workspaces.Workspace(
         entity=entity,

@@ -17,8 +17,8 @@ from ocnode.datamodules.conditions import context_codes
 from ocnode.errors import OcnodeError
 from ocnode.files import replacing
 from ocnode.flows import Density
-from ocnode.flows.context import Levels
 from ocnode.flows.generator import Generator
+from ocnode.nn.context import Levels
 from ocnode.tables import find_columns, read_table, write_table
 from ocnode.tables.wording import listed
 from ocnode.tables.write import with_columns

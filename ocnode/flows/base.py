@@ -61,8 +61,14 @@ def fit_base(
         if not allowance.pays(search.operations):
             break
         search.step()
-    model.is_bypassed = may_bypass and _is_clear(searches[1].scores - searches[0].scores)
-    model.base.assign(searches[model.is_bypassed].kept)
+        # Without the flow, more components gain more: a lead at equal size is not lost again.
+        if search is not searches[0] and _is_clear(search.scores - searches[0].scores):
+            searches = [search]
+    best = searches[0]
+    if best.is_open and best.means:
+        best.polish(allowance)
+    model.is_bypassed = not best.states.is_carried
+    model.base.assign(best.kept)
 
 
 class _Search:
@@ -72,7 +78,7 @@ class _Search:
         assert model.reference
         self.model, self.states = model, _States(model, train, is_carried)
         start = model.scaled(held_out)
-        self.judges, self.divergence = model.traced(start) if is_carried else (start, 0)
+        self.judges, self.divergence = model.traced(start) if is_carried else (start, 0 * start[:, 0])
         self.growth = Growth(self.states, len(self.states.order), start.shape[1], model.field.held)
         self.kept = model.reference.components
         self.scores, self.means = self._score(self.kept), list[float]()
@@ -94,6 +100,14 @@ class _Search:
         if _is_clear(scores - self.scores):
             self.kept, self.scores = parts, scores
         self.means.append(scores.mean().item())
+
+    def polish(self, allowance: Allowance) -> None:
+        """Spend what would not pay for a larger mixture on the latest, for as long as it gains."""
+        while self.kept is self.growth.parts:
+            self.growth.size = len(self.kept.weight)
+            if not allowance.pays(self.growth.operations):
+                break
+            self.step()
 
     def _score(self, parts: Components) -> Tensor:
         ends, d = self.judges, self.model.dimension
@@ -120,7 +134,9 @@ class _States:
         return self.known[:count]
 
     def operations(self, count: int) -> int:
-        return self.is_carried * (count - len(self.known)) * self.steps * self.model.operations
+        return (
+            self.is_carried * max(count - len(self.known), 0) * self.steps * self.model.operations
+        )
 
 
 def _is_clear(gain: Tensor) -> bool:

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from ocnode.errors import NonFiniteError, OcnodeError, notify
 from ocnode.flows.bounds import Bounds, Limits
-from ocnode.flows.context import Context, Levels
 from ocnode.flows.lattice import Lattice
 from ocnode.flows.scaling import Method, Scaling, representative, standard_normal_log_prob
 from ocnode.flows.transport import Transport
 from ocnode.nn import Field, Potential
+from ocnode.nn.context import Context, Levels
 from ocnode.numerics import Scheme
 
 if TYPE_CHECKING:
@@ -211,9 +211,7 @@ class Density(Transport):
 
     def round_trip(self, rows: Tensor) -> Tensor:
         """x after solving forwards and backwards, (n, d)."""
-        return self._pulled_back(
-            self.moving(self.carried(self.scaled(rows))), self.parted(rows)[1]
-        )
+        return self._pulled_back(self.moving(self.carried(self.scaled(rows))), self.parted(rows)[1])
 
     def parted(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """x, and the features of c."""

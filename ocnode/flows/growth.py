@@ -10,6 +10,7 @@ from ocnode.flows.mixture import Components, by_owner, log_student
 
 GROWTH = 1.5
 ROUNDS = 3
+APART = 0.8  # deviations; the mean of half a Gaussian
 LEAST_ROWS = 10_000
 ROWS_PER_COORDINATE = 64  # of each component; more rows than that change it little
 NEGLIGIBLE = 0.01  # a smaller share of a row is given to its other components
@@ -86,25 +87,30 @@ class Growth:
         sizes = torch.linalg.solve(self.shapes, scatters).diagonal(dim1=1, dim2=2).mean(1)
         trust = (counts / (counts + D))[:, None, None]
         self.covariances = (sizes[:, None, None] * self.shapes).lerp(scatters, trust)
-        roots, eye = torch.linalg.cholesky(self.covariances, upper=True), torch.eye(D).to(x)
-        whitenings = torch.linalg.solve_triangular(roots, eye, upper=True)
+        whitenings = _whitenings(self.covariances)
         freedoms = _likeliest_freedoms(owners, shares, squares, size, D)[kept]
         self.parts = Components(counts / counts.sum(), means, whitenings, freedoms)
 
     def _split(self, count: int) -> None:
-        """Children part along the longest axis, and at random in shape, for rows of one mean."""
+        """Children halve the longest axis, and differ at random in shape, for rows of one mean."""
         size, D = len(self.parts.weight), self.dimension
         parents = self.parts.weight.topk(count).indices
         variances, axes = torch.linalg.eigh(self.covariances[parents])
-        apart = 0.6 * axes[:, :, -1] * variances[:, -1:].sqrt()
+        apart = APART * axes[:, :, -1] * variances[:, -1:].sqrt()
         shake = torch.randn(count, D, D, generator=self.generator).triu().to(apart) / (10 * D**0.5)
         order = torch.cat([torch.arange(size).to(parents), parents])
         self.shapes = self.shapes.index_copy(0, parents, self.covariances[parents])[order]
         self.parts = weights, means, whitenings, _ = Components(*(x[order] for x in self.parts))
+        narrow = _whitenings(self.covariances[parents] - apart[:, :, None] * apart[:, None])
         for children, sign in ((parents, 1), (slice(size, None), -1)):
             weights[children] /= 2
             means[children] += sign * apart
-            whitenings[children] += sign * whitenings[children] @ shake
+            whitenings[children] = narrow + sign * narrow @ shake
+
+
+def _whitenings(covariances: Tensor) -> Tensor:
+    roots = torch.linalg.cholesky(covariances, upper=True)
+    return torch.linalg.solve_triangular(roots, torch.eye(roots.shape[1]).to(roots), upper=True)
 
 
 def _totals(places: Tensor, values: Tensor, size: int) -> Tensor:

@@ -6,5 +6,18 @@ from ocnode.nn.convolution import DoubleSymmetric
 from ocnode.nn.field import Field
 from ocnode.nn.mlp import MLP
 from ocnode.nn.potential import Potential
+from ocnode.nn.stable import Antisymmetric, Damped, Hamiltonian, Hyperbolic, PostActivation
 
-__all__ = ["MLP", "ConcatSquash", "ControlLayers", "DoubleSymmetric", "Field", "Potential"]
+__all__ = [
+    "MLP",
+    "Antisymmetric",
+    "ConcatSquash",
+    "ControlLayers",
+    "Damped",
+    "DoubleSymmetric",
+    "Field",
+    "Hamiltonian",
+    "Hyperbolic",
+    "PostActivation",
+    "Potential",
+]

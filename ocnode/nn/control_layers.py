@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ocnode.errors import OcnodeError, notify
 from ocnode.nn.field import Field
+from ocnode.numerics.interpolation import interpolate
 from ocnode.numerics.types import Costs
 
 MAX_LAYERS = 1024
@@ -79,13 +80,6 @@ class ControlLayers(Field):
         state = deepcopy(self.state_dict())
         self.layers.extend([deepcopy(self.layers[0]) for _ in range(layers - len(self.layers))])
         self.load_state_dict(state)
-
-
-def interpolate(nodes: Tensor, share: Tensor) -> Tensor:
-    """The line through `nodes`, (layers, ...), at a `share` of the way from first to last."""
-    places = torch.arange(len(nodes), dtype=nodes.dtype, device=nodes.device)
-    hats = (1 - (share.clamp(0, 1) * (len(nodes) - 1) - places).abs()).clamp(min=0)
-    return (hats.view(-1, *[1] * (nodes.ndim - 1)) * nodes).sum(0)
 
 
 def _refine_saved(module: ControlLayers, state: Weights, prefix: str, *_: Any) -> None:

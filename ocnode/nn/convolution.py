@@ -29,9 +29,18 @@ class PixelNorm(nn.Module):
         return torch.addcmul(self.bias.view(-1, *[1] * self.axes), x, scale)
 
 
+class LayerNorm(nn.GroupNorm):
+    """Over the channels and pixels of each sample."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Under vmap, torch's group norm fails on channels that are stored last.
+        is_mapped = not torch.compiler.is_compiling() and torch.func.debug_unwrap(x) is not x
+        return super().forward(x.contiguous() if is_mapped else x)
+
+
 # Each is built from the numbers of channels and of spatial axes (4.10).
 NORMALISATIONS: dict[str, Callable[[int, int], nn.Module]] = {
-    "layer": lambda channels, _: nn.GroupNorm(1, channels, EPSILON),
+    "layer": lambda channels, _: LayerNorm(1, channels, EPSILON),
     "instance": lambda channels, axes: getattr(nn, f"InstanceNorm{axes}d")(
         channels, EPSILON, affine=True
     ),
@@ -48,21 +57,20 @@ class DoubleSymmetric(Field):
 
     Arguments:
         channels: Those of z.
-        axes: 2 for images, 3 for volumes.
+        axes: 2 for images, 3 for volumes. With 0, z is (n, channels) and K a matrix.
         normalisation: N. It treats each sample alone, so that the field is pure.
         biases: Whether K and Kᵀ each add a bias.
     """
 
     def __init__(
-        self, channels: int, axes: int, normalisation: PerSample = "layer", biases: bool = False
+        self, channels: int, axes: int = 0, normalisation: PerSample = "layer", biases: bool = False
     ) -> None:
         super().__init__()
-        if axes not in (2, 3) or normalisation not in NORMALISATIONS.keys() - {"batch"}:
-            raise OcnodeError(
-                "The double symmetric layer takes 2 or 3 axes and a normalisation per sample, "
-                f"not {axes} and {normalisation}."
-            )
-        self.kernel = nn.Parameter(glorot_(torch.empty(channels, channels, *[3] * axes)))
+        if normalisation not in NORMALISATIONS.keys() - {"batch"}:
+            raise OcnodeError(f"A field needs a normalisation per sample, not {normalisation}.")
+        if normalisation == "instance" and not axes:
+            raise OcnodeError("Without spatial axes, instance normalisation would leave nothing.")
+        self.kernel = new_kernel(channels, channels, axes)
         self.normalisation = NORMALISATIONS[normalisation](channels, axes)
         self.inner_bias, self.outer_bias = (
             nn.Parameter(torch.zeros(channels)) if biases else None for _ in range(2)
@@ -71,11 +79,27 @@ class DoubleSymmetric(Field):
     def forward(self, t: Tensor, z: Tensor) -> Tensor:
         features = self.normalisation(convolve(z, self.kernel, self.inner_bias)).relu()
         # The kernel takes the sign, being far smaller than the state.
-        adjoint = -self.kernel.transpose(0, 1).flip(list(range(2, z.ndim)))
-        return convolve(features, adjoint, self.outer_bias)
+        return convolve(features, -transposed(self.kernel), self.outer_bias)
 
 
-def convolve(z: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+def new_kernel(outputs: int, inputs: int, axes: int) -> nn.Parameter:
+    if axes not in (0, 2, 3):
+        raise OcnodeError(f"A field takes 0, 2 or 3 axes, not {axes}.")
+    return nn.Parameter(glorot_(torch.empty(outputs, inputs, *[3] * axes)))
+
+
+def transposed(kernel: Tensor) -> Tensor:
+    """The kernel of the adjoint convolution."""
+    return (
+        kernel.T if kernel.ndim == 2 else kernel.transpose(0, 1).flip(list(range(2, kernel.ndim)))
+    )
+
+
+def convolve(z: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+    if z.ndim != kernel.ndim:
+        raise OcnodeError(f"model.field.axes is {kernel.ndim - 2}, and the data has {z.ndim - 2}.")
+    if z.ndim == 2:
+        return nn.functional.linear(z, kernel, bias)
     if z.ndim == 4:
         return torch.conv2d(z, kernel, bias, padding=1)
     # cuDNN chooses its own algorithm, and half precision has no digit to spare.

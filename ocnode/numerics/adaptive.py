@@ -45,6 +45,7 @@ class EmbeddedRungeKutta(RungeKutta):
     """
 
     adaptive: ClassVar[bool] = True
+    iterates: ClassVar[bool] = True
     e: ClassVar[tuple[float, ...]]
     middle: ClassVar[tuple[float, ...] | None] = None  # weights like b, for half of the step
 

@@ -16,12 +16,11 @@ from ocnode.numerics.faults import locate
 from ocnode.numerics.gradients import (
     GradientMethod,
     Stepping,
-    march,
     refuse_captured,
     separate,
 )
 from ocnode.numerics.precision import current_precision
-from ocnode.numerics.schemes import RungeKutta, Scheme, added
+from ocnode.numerics.schemes import RK4, Euler, Heun, RungeKutta, Scheme, added
 from ocnode.numerics.types import Args, Costs, Dynamics, Solution, Step
 
 
@@ -36,7 +35,7 @@ class Adjoint(GradientMethod):
     The result is the discrete objective's gradient only as far as both solves are accurate.
 
     Args:
-        scheme: For the backward solve. By default the forward one.
+        scheme: For the backward solve. By default the forward one, or a table of its order.
         rtol: Replaces that scheme's relative tolerance.
         atol: Replaces its absolute tolerance.
     """
@@ -50,12 +49,19 @@ class Adjoint(GradientMethod):
 
     def backward_scheme(self, forward: Scheme) -> Scheme:
         """The scheme that solves the adjoint equation after `forward` has solved the state."""
+        if not forward.is_consistent:
+            raise OcnodeError(
+                f"{type(forward).__name__} solves no equation that the adjoint's could belong to, "
+                "and its weights are not in the field. Use Backprop or Recompute."
+            )
         scheme = self.scheme or forward
+        if not (self.scheme or isinstance(forward, RungeKutta)):
+            scheme = {1: Euler(), 2: Heun()}.get(getattr(forward, "order", 4), RK4())
         name = type(scheme).__name__
         if not isinstance(scheme, RungeKutta):
             raise OcnodeError(
                 f"{name} is not a Runge–Kutta table, so it cannot solve the adjoint equation. "
-                "Give the adjoint one as its own scheme, or use Backprop or Recompute."
+                "Give the adjoint another scheme, or use Backprop or Recompute."
             )
         given: Any = {k: v for k, v in (("rtol", self.rtol), ("atol", self.atol)) if v is not None}
         if isinstance(scheme, EmbeddedRungeKutta):
@@ -76,7 +82,7 @@ class Adjoint(GradientMethod):
         self, stepping: Stepping, times: Tensor, z: Tensor, args: Args, keep: Container[int]
     ) -> Solution:
         if not torch.is_grad_enabled() or len(times) == 1:
-            return march(stepping.stepper(), times, z, args, keep)
+            return stepping.march(times, z, args, keep)
         tensors, rebuild = separate(args)
         sweeps = _Sweeps(stepping, self.backward_scheme(stepping.scheme), tensors, rebuild)
         randomness = _random_state(z)
@@ -156,7 +162,7 @@ class _Sweeps:
         rebuild: Callable[[Iterable[Tensor]], Args],
     ) -> None:
         self.field, self.evaluate = stepping.field, stepping.wrap(evaluate, 1)
-        self.scheme, self.rebuild = backward_scheme, rebuild
+        self.scheme, self.rebuild, self.march = backward_scheme, rebuild, stepping.march
         self.step, self.args = stepping.stepper(), rebuild(x.detach() for x in tensors)
         self.names: list[str] = []
         self.control = None
@@ -177,7 +183,7 @@ class _Sweeps:
             refuse_captured([step.state, *step.costs.values()], "Adjoint")
             return step
 
-        states, totals, (rate,), (first,) = march(checked, times, z, self.args, (0,))
+        states, totals, (rate,), (first,) = self.march(times, z, self.args, (0,), checked)
         self.names = list(totals)
         return [states[-1], rate, *totals.values(), *(first[name] for name in totals)]
 

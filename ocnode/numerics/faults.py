@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from ocnode.errors import SolveError
-from ocnode.numerics.types import Args, Stepper
+from ocnode.numerics.schemes import Scheme
+from ocnode.numerics.types import Args, Dynamics
 
 
 def locate(badness: Tensor, t: Tensor) -> tuple[float, int | None]:
@@ -18,15 +19,15 @@ def locate(badness: Tensor, t: Tensor) -> tuple[float, int | None]:
 
 
 @torch.no_grad()
-def blow_up(step: Stepper, nodes: Tensor, z: Tensor, args: Args) -> SolveError:
+def blow_up(scheme: Scheme, field: Dynamics, nodes: Tensor, z: Tensor, args: Args) -> SolveError:
     """Walk a grid again, to find where its state was lost."""
-    node = 0
+    node, (z, args) = 0, scheme.lift(nodes, z, args)
     while node + 1 < len(nodes) and z.isfinite().all():
-        z = step(nodes[node], nodes[node + 1], z, args).state
+        z = scheme.step(field, nodes[node], nodes[node + 1], z, args).state
         node += 1
     return SolveError(
         "The state is non-finite",
         f"Either the solution blows up there, or the equation is stiff and {len(nodes) - 1} steps "
-        "are unstable: try more steps.",
-        *locate((~z.isfinite()).float(), nodes[node]),
+        "are unstable: try more steps, or BackwardEuler.",
+        *locate((~scheme.lower(z).isfinite()).float(), nodes[node]),
     )

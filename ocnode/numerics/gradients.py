@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable
 from functools import partial
 from itertools import compress, pairwise
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,9 +13,11 @@ from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import get_device_states, set_device_states
 
 from ocnode.errors import OcnodeError
+from ocnode.numerics.paired import Reversible
 from ocnode.numerics.precision import current_precision
+from ocnode.numerics.reversal import Tape
 from ocnode.numerics.schemes import Scheme, added
-from ocnode.numerics.types import Args, Costs, Dynamics, Solution, Stepper, Wrapper
+from ocnode.numerics.types import Args, Costs, Dynamics, Solution, Step, Stepper, Wrapper
 
 
 class Stepping(NamedTuple):
@@ -28,9 +30,39 @@ class Stepping(NamedTuple):
     def stepper(self) -> Stepper:
         return self.scheme.stepper(self.field, self.wrap)
 
+    def march(
+        self,
+        times: Tensor,
+        z: Tensor,
+        args: Args,
+        keep: Container[int],
+        step: Stepper | None = None,
+    ) -> Solution:
+        """The plain loop from node to node, with the scheme's own stepper or with `step`."""
+        step, (z, args) = step or self.stepper(), self.scheme.lift(times, z, args)
+        states, rates, step_costs = [], [], []
+        totals: Costs = {}
+        for node, (start, end) in enumerate(pairwise(times.unbind())):
+            after, costs, rate = step(start, end, z, args)
+            if node in keep:
+                states.append(z)
+                rates.append(rate)
+                step_costs.append(costs)
+            z, totals = after, added(totals, costs)
+        return Solution(list(map(self.scheme.lower, [*states, z])), totals, rates, step_costs)
+
+    def batch(self, starts: Tensor, ends: Tensor, states: Tensor, args: Args) -> Step:
+        """Steps that do not wait for each other, along a leading axis of all but the arguments."""
+        if len(states) > 1 and not self.scheme.iterates:
+            return torch.vmap(self.stepper(), (0, 0, 0, None))(starts, ends, states, args)
+        steps = [self.stepper()(*own, args) for own in zip(starts, ends, states, strict=True)]
+        return pytree.tree_map(lambda *parts: torch.stack(parts), *steps)
+
 
 class GradientMethod(ABC):
     """Owns the loop over steps, and so decides what the backward pass stores."""
+
+    compiles: ClassVar[bool] = True
 
     @abstractmethod
     def solve(
@@ -48,11 +80,14 @@ class Backprop(GradientMethod):
     def solve(
         self, stepping: Stepping, times: Tensor, z: Tensor, args: Args, keep: Container[int]
     ) -> Solution:
-        return march(stepping.stepper(), times, z, args, keep)
+        return stepping.march(times, z, args, keep)
 
 
 class Recompute(Backprop):
-    """The gradient of `Backprop` from one stored state per step, for one more forward pass."""
+    """The gradient of `Backprop` from one stored state per step, for one more forward pass.
+
+    A `Reversible` scheme's states are not stored either, for yet another pass.
+    """
 
     def solve(
         self, stepping: Stepping, times: Tensor, z: Tensor, args: Args, keep: Container[int]
@@ -60,22 +95,13 @@ class Recompute(Backprop):
         def wrap(function: Callable[..., Any], calls: int) -> Callable[..., Any]:
             return partial(_recomputed, stepping.wrap(function, calls))
 
-        chosen = stepping._replace(wrap=wrap) if torch.is_grad_enabled() else stepping
-        return super().solve(chosen, times, z, args, keep)
-
-
-def march(step: Stepper, times: Tensor, z: Tensor, args: Args, keep: Container[int]) -> Solution:
-    """The plain loop from node to node."""
-    states, rates, step_costs = [], [], []
-    totals: Costs = {}
-    for node, (start, end) in enumerate(pairwise(times.unbind())):
-        after, costs, rate = step(start, end, z, args)
-        if node in keep:
-            states.append(z)
-            rates.append(rate)
-            step_costs.append(costs)
-        z, totals = after, added(totals, costs)
-    return Solution([*states, z], totals, rates, step_costs)
+        if not torch.is_grad_enabled():
+            return stepping.march(times, z, args, keep)
+        step, scheme = stepping._replace(wrap=wrap).stepper(), stepping.scheme
+        if isinstance(scheme, Reversible):
+            undo = stepping.wrap(type(scheme).undo, scheme.stages)
+            step = Tape(step, partial(undo, scheme, stepping.field))
+        return stepping.march(times, z, args, keep, step)
 
 
 def separate(tree: Args) -> tuple[list[Tensor], Callable[[Iterable[Tensor]], Args]]:

@@ -1,5 +1,6 @@
 """States between the nodes of a solve."""
 
+import torch
 from torch import Tensor
 
 
@@ -22,3 +23,10 @@ def hermite(states: Tensor, rates: Tensor, times: Tensor) -> tuple[Tensor, Tenso
     chord = steps * (z1 - z0)
     square, cube = 3 * chord - 2 * v0 - v1, v0 + v1 - 2 * chord
     return z0 + u * (v0 + u * (square + u * cube)) / steps, v0 + u * (2 * square + 3 * u * cube)
+
+
+def interpolate(nodes: Tensor, share: Tensor) -> Tensor:
+    """The line through `nodes`, (layers, ...), at a `share` of the way from first to last."""
+    places = torch.arange(len(nodes), dtype=nodes.dtype, device=nodes.device)
+    hats = (1 - (share.clamp(0, 1) * (len(nodes) - 1) - places).abs()).clamp(min=0)
+    return (hats.view(-1, *[1] * (nodes.ndim - 1)) * nodes).sum(0)

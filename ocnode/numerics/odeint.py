@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -110,7 +109,7 @@ def integrate(
         states = torch.cat([z0[None], path])
         states = states if len(outputs) == len(nodes) else states[outputs]
     if not states.isfinite().all():
-        raise blow_up(partial(scheme.step, dynamics), nodes, z0, inputs)
+        raise blow_up(scheme, dynamics, nodes, z0, inputs)
     return (states, costs) if return_costs else states
 
 

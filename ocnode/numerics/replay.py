@@ -16,7 +16,7 @@ class Replay(Scheme):
     of which backpropagation gives the derivative.
     """
 
-    adaptive = True
+    adaptive = iterates = True
 
     def __init__(self, scheme: EmbeddedRungeKutta) -> None:
         self.scheme, self.position = scheme, 0

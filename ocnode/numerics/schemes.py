@@ -20,6 +20,9 @@ class Scheme(ABC):
     order: ClassVar[int]
     stages: ClassVar[int]
     adaptive: ClassVar[bool] = False  # whether it chooses steps of its own between the nodes
+    iterates: ClassVar[bool] = False  # whether its work depends on the values, and so may fail
+    lifts: ClassVar[bool] = False  # whether it steps a stack of states, the solution first
+    is_consistent: ClassVar[bool] = True  # whether shorter steps approach the equation's solution
 
     @abstractmethod
     def step(self, field: Dynamics, start: Tensor, end: Tensor, z: Tensor, args: Args) -> Step:
@@ -32,6 +35,18 @@ class Scheme(ABC):
     def refined(self, factor: float) -> "Scheme":
         """The scheme to go with a grid that is `factor` times finer."""
         return self
+
+    def with_samples_last(self) -> "Scheme":
+        """The scheme for states whose last axis is the batch."""
+        return self
+
+    def lift(self, times: Tensor, z: Tensor, args: Args) -> tuple[Tensor, Args]:
+        """The state and the arguments that its steps take, in a solve over these times."""
+        return z, args
+
+    def lower(self, z: Tensor) -> Tensor:
+        """The solution, within the state of its steps."""
+        return z[0] if self.lifts else z
 
 
 class RungeKutta(Scheme):
@@ -130,6 +145,18 @@ class Heun(RungeKutta):
     order = 2
     a = ((1.0,),)
     b = (1 / 2, 1 / 2)
+
+
+class PolyNet(RungeKutta):
+    """Backward Euler (3.41), cut off after z + h f(t + h, z + h f(t, z)).
+
+    For a linear field this is Poly-2, I + hA + h²A². For any other it stays consistent, which the
+    literal composition f ∘ f does not.
+    """
+
+    order = 1
+    a = ((1.0,),)
+    b = (0.0, 1.0)
 
 
 class RK4(RungeKutta):

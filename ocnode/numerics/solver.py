@@ -77,7 +77,7 @@ class Solver:
         self.tally.solves += 1
 
         def wrap(function: Callable[..., Any], calls: int) -> Callable[..., Any]:
-            fused = self.fused(function, z)
+            fused = self.fused(function, z) if self.gradient.compiles else function
 
             def counted(*inputs: Any) -> Any:
                 self.tally.calls += calls
@@ -94,6 +94,8 @@ class Solver:
         `field(t, z, (args, rest))` from its start to its end, and then applies
         `jump(z, args, rest)`. The time of a `SolveError` counts from the first start.
         """
+        if (scheme := self.scheme.with_samples_last()) != self.scheme:
+            return replace(self, scheme=scheme).march(field, z, args, drive, jump)
         if self._is_native(z) and (path := self._march_lanes(field, z, args, drive, jump)):
             return torch.cat(path)
         states: list[Tensor] = []
@@ -152,7 +154,8 @@ class Solver:
 
     def _is_native(self, z: Tensor) -> bool:
         is_exact = type(self.gradient) in (Backprop, Recompute)
-        return self.compile and is_exact and not self.scheme.adaptive and compiles_natively(z)
+        is_plain = not (self.scheme.iterates or self.scheme.lifts)
+        return self.compile and is_exact and is_plain and compiles_natively(z)
 
 
 def _is_differentiated(args: Args) -> bool:

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import torch
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
-from torchmetrics import Metric
 from torchmetrics.functional.classification import multiclass_accuracy
 
 from ocnode.classification import Classifier, FocalLoss
@@ -16,6 +15,7 @@ from ocnode.errors import OcnodeError, notify
 from ocnode.nn import Field
 from ocnode.nn.convolution import Normalisation
 from ocnode.numerics import Euler, Solver
+from ocnode.tasks.outputs import Outputs
 from ocnode.training.batches import Batch, seeded
 from ocnode.training.data import DataModule
 from ocnode.training.task import Stage, Task
@@ -23,25 +23,6 @@ from ocnode.training.task import Stage, Task
 SCALING_PIXELS = 2**24
 MISTAKES = 18
 ARCHITECTURE = ("widths", "control_layers", "horizon", "stride", "normalisation", "scheme", "steps")
-
-
-class Logits(Metric):
-    """The logits of a split's samples, in its order, whichever rank scored them."""
-
-    logits: Tensor
-    scored: Tensor
-
-    def __init__(self, samples: int, classes: int) -> None:
-        super().__init__()
-        self.add_state("logits", torch.zeros(samples, classes, dtype=torch.float64), "sum")
-        self.add_state("scored", torch.zeros(samples), "sum")
-
-    def update(self, places: Tensor, logits: Tensor) -> None:
-        self.logits[places], self.scored[places] = logits.double(), 1
-
-    def compute(self) -> tuple[Tensor, Tensor]:
-        """The places and logits of the scored samples: all, unless the trainer limits batches."""
-        return self.scored.cpu().nonzero()[:, 0], self.logits[self.scored > 0].cpu()
 
 
 class ClassificationTask(Task):
@@ -60,7 +41,7 @@ class ClassificationTask(Task):
         show_images: Whether to draw the worst mistakes. Like every figure, they go to W&B.
     """
 
-    monitor = "val/nll"
+    monitor, is_network = "val/nll", True
     logged: ClassVar[tuple[str, ...]] = (
         *("train/focal", "train/size", "train/change"),
         *("val/nll", "val/accuracy", "test/nll", "test/accuracy"),
@@ -135,13 +116,13 @@ class ClassificationTask(Task):
             "focal": self.loss.focal(logits, labels, self.get_buffer("counts")),
         }
 
-    def begin_evaluation(self, stage: Stage, data: DataModule) -> Logits:
-        return Logits(data.size(stage), len(self.model.classes))
+    def begin_evaluation(self, stage: Stage, data: DataModule) -> Outputs:
+        return Outputs(data.size(stage), len(self.model.classes))
 
-    def evaluate(self, metrics: Logits, batch: Batch) -> None:
+    def evaluate(self, metrics: Outputs, batch: Batch) -> None:
         metrics.update(batch.data.places, self.model.logits(self.images(batch.data)))
 
-    def end_evaluation(self, stage: Stage, metrics: Logits) -> dict[str, Any]:
+    def end_evaluation(self, stage: Stage, metrics: Outputs) -> dict[str, Any]:
         places, logits = metrics.compute()
         self.places, logits = places.view(-1), logits.view(places.numel(), -1)
         samples: Samples = self.data.splits[stage][self.places.numpy()]

@@ -1,5 +1,6 @@
 """Fit a continuous normalising flow to rows of numbers."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from math import inf
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 REFINEMENT = 4  # the most by which training may lag the grid of validation, or outgrow its own
-INTERIM = 0.4  # of the last effort on the base, for all earlier validations together
+INTERIM = 0.12  # the most effort on the base for all validations before the last
 
 
 class DensityTask(Task):
@@ -116,7 +117,7 @@ class DensityTask(Task):
         return self.loss(model, self.solver, rows, noise)
 
     def begin_evaluation(self, stage: Stage, data: DataModule) -> MetricCollection:
-        model = self.model
+        model, start = self.model, time.monotonic()
         if stage == "test":
             return evaluation_metrics(model)
         rows = self.all_rows(data, "val").to(self.device)
@@ -124,17 +125,19 @@ class DensityTask(Task):
             model.reset_base()
         self.settled = model.is_bypassed or refine_grid(model, rows, self.least_steps)
         if refits:
-            self._fit_base(data, rows)
+            self._fit_base(data, rows, start)
         return MetricCollection({"nll": NegativeLogLikelihood()})
 
-    def _fit_base(self, data: DataModule, rows: Tensor) -> None:
+    def _fit_base(self, data: DataModule, rows: Tensor, start: float) -> None:
         model, budget, broadcast = self.model, self.budget, self.trainer.strategy.broadcast
         assert model.base
         recent = 1 - budget.checked_step / max(budget.step, 1)
-        effort = self.closing_effort * (1 if budget.used == 1 else INTERIM * recent)
+        effort = self.closing_effort
+        effort = effort if budget.used == 1 else min(effort, INTERIM) * recent
         trained = 3 * budget.step * data.batch_size * self.least_steps * model.operations
-        is_timed = budget.max_seconds < inf
-        limits = (inf, effort * budget.elapsed) if is_timed else (effort * trained, inf)
+        # Finding the grid has taken some of the time, and will take about twice that again.
+        seconds = effort * budget.elapsed - 3 * (time.monotonic() - start) * (budget.used == 1)
+        limits = (inf, seconds) if budget.max_seconds < inf else (effort * trained, inf)
         if self.settled:
             allowance = Allowance(*limits, lambda: bool(budget.signals.received))
             fit_base(model, self.all_rows(data, "train"), rows, allowance, self.bypasses)

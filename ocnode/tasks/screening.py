@@ -14,6 +14,7 @@ from ocnode.numerics import Solver
 from ocnode.tasks.classification import ClassificationTask
 from ocnode.training.batches import Batch
 from ocnode.training.data import DataModule
+from ocnode.training.msa import MSA
 from ocnode.training.task import Stage
 
 MAX_LEADERS = 256
@@ -126,6 +127,14 @@ class ScanTask(ScreeningTask):
                 "With model.normalisation=batch a cube's score depends on the others, so the "
                 "winners could not be differentiated alone. Choose layer or instance."
             )
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        if isinstance(optimizer := super().configure_optimizers(), MSA):
+            raise OcnodeError(
+                "MSA holds the states fixed while the weights change, but a scan's winning cube "
+                "changes with them. Choose another optimizer."
+            )
+        return optimizer
 
     def images(self, examples: Examples, solver: Solver | None = None) -> Tensor:
         if self._held is None:

@@ -158,6 +158,7 @@ class Budget(Callback):
         marks = self._passed_marks()
         since = self.elapsed - self._checked_at
         hurried = self.max_seconds < inf and since < TRAINING_PER_CHECK * self._check_cost
+        hurried |= self.max_seconds - self.elapsed < 3 * self._check_cost  # the last one is near
         if marks == self._marks or (hurried and self._automatic):
             return False
         self._marks = marks

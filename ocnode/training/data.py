@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 
 from ocnode.errors import OcnodeError
 from ocnode.training.batches import Batches, loader
+from ocnode.training.layers import data_ranks
 
 
 class DataModule(LightningDataModule):
@@ -90,7 +91,7 @@ class DataModule(LightningDataModule):
 
     def _loader(self, split: str, batch_size: int, seed: int | None = None) -> DataLoader:
         assert self.trainer is not None
-        rank, ranks = self.trainer.global_rank, self.trainer.world_size
+        rank, ranks = data_ranks(self.trainer, split == "train")
         fetch = partial(self.fetch, split)
         batches = Batches(
             fetch, self.size(split), batch_size, rank, ranks, seed, self.steps_per_draw

@@ -85,7 +85,7 @@ class RunFolder:
 
     def write_records(self, tables: Mapping[str, Any]) -> None:
         for name, table in tables.items():
-            write_table(table, self.records / f"{name}.csv")
+            write_table(table, self.records / (name if "." in name else f"{name}.csv"))
 
 
 def environment(trainer: Trainer) -> dict[str, Any]:

@@ -24,6 +24,7 @@ SHARED_KEYS = (
     "train/evaluations",
     "train/samples_per_second",
 )
+OPTIONAL_KEYS = ("train/residual",)  # of the maximum principle, from the optimisers that know it
 
 
 def log(trainer: Trainer, metrics: dict[str, float], step: int) -> None:

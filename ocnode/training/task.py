@@ -11,11 +11,14 @@ from torch import Tensor, nn
 
 from ocnode import checkpoint
 from ocnode.errors import OcnodeError, SolveError
-from ocnode.numerics import GradientMethod, Scheme, Solver
+from ocnode.numerics import Backprop, GradientMethod, Scheme, Solver, layers_across_ranks
 from ocnode.numerics.compilation import pays_off
+from ocnode.numerics.hamiltonian import Hamiltonians
 from ocnode.training.batches import Batch, derive_seed
 from ocnode.training.budget import Budget
 from ocnode.training.data import DataModule
+from ocnode.training.layers import data_ranks, divided_by_layers
+from ocnode.training.msa import MSA, Successive
 from ocnode.training.schedule import Schedule
 from ocnode.training.stopping import Diverged, Stopped, unsolved
 
@@ -43,6 +46,7 @@ class Task(LightningModule):
     drawn: ClassVar[tuple[str, ...]] = ()  # the names that `figures` may return
     compile_gain: ClassVar[float] = 1  # how many times sooner than others it earns compiling back
     solves_may_fail: ClassVar[bool] = False  # whether fixed steps, too, can raise SolveError
+    is_network: ClassVar[bool] = False  # whether its steps are layers, and solve no given equation
     audited_samples: ClassVar[int] = 8  # so few that `blockwise_mean` differentiates every term
     grid_tolerances: ClassVar[dict[str, tuple[float, float]]] = {}  # (atol, rtol) on `results`
 
@@ -66,6 +70,11 @@ class Task(LightningModule):
             weight_limits = (weight_limits, weight_limits)
         if weight_limits and min(weight_limits) <= 0:
             raise OcnodeError("model.weight_limits must be positive, as in 1.5 or [0.5,1.5].")
+        if not (scheme.is_consistent or self.is_network):
+            raise OcnodeError(
+                f"{type(scheme).__name__} is an architecture for classifiers and tables. It "
+                "changes the equation, whose solution this task needs. Choose another scheme."
+            )
         self.weight_limits = weight_limits
         self.save_hyperparameters(logger=False)
         self.solver = Solver(scheme, steps, gradient, compile is True)
@@ -137,6 +146,8 @@ class Task(LightningModule):
         """Construct the model exactly as `ocnode.load` will, with saved weights or new ones."""
         self.data, self.model_recipe = data, self.recipe(data.description)
         self.model = checkpoint.build(self.model_recipe, checkpoint.class_paths(self.model_recipe))
+        if isinstance(self.solver.scheme, nn.Module):  # its weights are saved with the model
+            self.solver = replace(self.solver, scheme=self.model.scheme)
         if weights is None:
             self.initialise(data)
         else:
@@ -155,7 +166,21 @@ class Task(LightningModule):
         except (TypeError, ValueError) as error:
             raise OcnodeError(f"model.optimizer: {error}") from error
         self._peaks = [group["lr"] for group in optimizer.param_groups]
+        if isinstance(optimizer, MSA):
+            self._use_hamiltonians(optimizer)
+        self._optimizer = optimizer
+        self.solver = divided_by_layers(self.solver, self.trainer)
         return optimizer
+
+    def _use_hamiltonians(self, optimizer: MSA) -> None:
+        trainer = self.trainer
+        is_plain = trainer.accumulate_grad_batches == 1 and trainer.precision != "16-mixed"
+        if type(self.solver.gradient) is not Backprop or not is_plain:
+            raise OcnodeError(
+                "MSA finds the co-states itself, and goes over one batch several times. It needs "
+                "gradient=backprop, and neither accumulated batches nor 16-mixed precision."
+            )
+        self.solver = replace(self.solver, gradient=optimizer.hamiltonians)
 
     def on_train_start(self) -> None:
         if self.compiles == "auto":
@@ -174,28 +199,35 @@ class Task(LightningModule):
         """Seeding every step leaves no random state to save, and none for validation to disturb."""
         seed = self.data.seed
         self.generator.manual_seed(derive_seed(seed, "noise", batch.number))
-        own_seed = derive_seed(seed, "rank", batch.number, self.global_rank)
+        own_seed = derive_seed(seed, "rank", batch.number, data_ranks(self._trainer)[0])
         torch.default_generator.manual_seed(own_seed)
         if self.on_gpu:
             torch.cuda.manual_seed(own_seed)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        fault = ""
+        fault, is_repeated = "", False
+        if isinstance(hamiltonians := self.solver.gradient, Hamiltonians):
+            hamiltonians.samples = batch.count
+            if is_repeated := hamiltonians.is_held:
+                self.reseed(batch)
+        ranks = data_ranks(self.trainer)[1]
         try:
-            terms = self.objective(batch)
+            with layers_across_ranks(ranks < self.trainer.world_size):
+                terms = self.objective(batch)
         except SolveError as error:
             fault = self.explain(error, batch)
-        if (self.solves_may_fail or self.solver.scheme.adaptive) and self.trainer.world_size > 1:
-            faults = [""] * self.trainer.world_size  # all ranks must stop, though one alone failed
+        if (self.solves_may_fail or self.solver.scheme.iterates) and ranks > 1:
+            faults = [""] * ranks  # all ranks must stop, though one alone failed
             torch.distributed.all_gather_object(faults, fault)
             fault = max(faults)
         if fault:
             raise Stopped(unsolved(fault, self.global_step + 1))
         self._batch = batch
         # DDP averages the ranks evenly, though their shares may differ by a sample.
-        if (weight := batch.count * self.trainer.world_size / batch.size) != 1:
+        if (weight := batch.count * ranks / batch.size) != 1:
             terms = {name: value * weight for name, value in terms.items()}
-        self.terms = {name: value.detach() for name, value in terms.items()}
+        if not is_repeated:
+            self.terms = {name: value.detach() for name, value in terms.items()}
         return {"loss": terms["loss"]}
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
@@ -225,6 +257,8 @@ class Task(LightningModule):
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
+        if isinstance(self._optimizer, Successive):
+            self.terms["residual"] = self._optimizer.residual
         if self.weight_limits:
             for weight in self._trained:
                 limit = self.weight_limits[0 if weight.ndim > 2 else 1]

@@ -119,7 +119,7 @@ def test_a_random_field_is_refused():
     [
         (RK4(), Adjoint(rtol=1e-3), "RK4 takes fixed steps"),
         (Dopri5(), Adjoint(Euler()), "after an adaptive solve"),
-        (Substeps(RK4(), 2), Adjoint(), "not a Runge–Kutta table"),
+        (RK4(), Adjoint(Substeps(RK4(), 2)), "not a Runge–Kutta table"),
         (Dopri5(), Adjoint(atol=-1), "positive atol"),
     ],
 )

@@ -4,9 +4,19 @@ import pytest
 import torch
 
 from ocnode import integrate
-from ocnode.numerics import RK4, Euler, Heun, Midpoint, RungeKutta, ThreeEighths
+from ocnode.numerics import (
+    RK4,
+    BackwardEuler,
+    Euler,
+    Heun,
+    Midpoint,
+    PolyNet,
+    RungeKutta,
+    ThreeEighths,
+    Verlet,
+)
 
-SCHEMES = [Euler, Midpoint, Heun, RK4, ThreeEighths]
+SCHEMES = [Euler, Midpoint, Heun, RK4, ThreeEighths, PolyNet, BackwardEuler, Verlet]
 
 
 def field(t, z):

@@ -26,6 +26,18 @@ IMAGES = ("--preset", "images", "data.path=small/pictures", *CLASSIFIER, "data.b
 CT = (*CLASSIFIER, *COARSE[1:], "model.resamples=5", "data.augment.shift=1")
 NODULES = ("--preset", "nodules", "data.path=small/crops", *CT, "data.batch_size=8")
 SCANS = ("--preset", "nlst", "data.path=small/scans", *CT, "data.batch_size=3")
+SERIES = "data.path=table.csv data.period=1 data.states=a data.inputs=b data.history=2"
+CODES = "data.path=small/idx model.codes=3 model.autoencoder_steps=5"
+# The keys of a small run, by preset.
+CASES = {
+    "density": (*TABLE, *SMALL),
+    "moons": ("--preset", "moons", *SMALL, "data.batch_size=32", "data.rows=50"),
+    "agents": ("--preset", "agents", "data.path=scene.yaml", *CONTROL, "model.gap_starts=0"),
+    "nlst": SCANS,
+    "mnist_flow": ("--preset", "mnist_flow", *CODES.split(), *SMALL, "data.batch_size=8"),
+    "table": ("--preset", "table", "data.path=table.csv", "data.target=b", "model.width=4", *SMALL),
+    "series": ("--preset", "series", *SERIES.split(), *SMALL, "model.loss.window=4"),
+}
 SCENE = """\
 starts: [[0, 0], [4, 0]]
 targets: [[4, 0], [0, 0]]

@@ -1,4 +1,4 @@
-"""What every task must do. A new task joins by a line in CASES."""
+"""What every task must do. A new task joins by a line in `runs.CASES`."""
 
 import math
 from importlib import import_module
@@ -9,8 +9,9 @@ import pytest
 import torch
 from ranks import on_two_ranks
 from runs import (
-    CONTROL,
-    SCANS,
+    CASES,
+    CODES,
+    SERIES,
     SMALL,
     TABLE,
     assert_same_training,
@@ -25,20 +26,9 @@ from ocnode.checkpoint import weights
 from ocnode.cli.dashboard import workspace
 from ocnode.cli.presets import compose_preset, groups, options
 from ocnode.datamodules.toys import TOYS
-from ocnode.training.monitor import SHARED_KEYS
+from ocnode.training.monitor import OPTIONAL_KEYS, SHARED_KEYS
 
-SERIES = "data.path=table.csv data.period=1 data.states=a data.inputs=b data.history=2"
-CODES = "data.path=small/idx model.codes=3 model.autoencoder_steps=5"
 PARTS = [group for group in groups() if group not in ("method", "trainer")]
-# The keys of a small run, by preset.
-CASES = {
-    "density": (*TABLE, *SMALL),
-    "moons": ("--preset", "moons", *SMALL, "data.batch_size=32", "data.rows=50"),
-    "agents": ("--preset", "agents", "data.path=scene.yaml", *CONTROL, "model.gap_starts=0"),
-    "nlst": SCANS,
-    "mnist_flow": ("--preset", "mnist_flow", *CODES.split(), *SMALL, "data.batch_size=8"),
-    "series": ("--preset", "series", *SERIES.split(), *SMALL, "model.loss.window=4"),
-}
 # What a preset needs to be given.
 INPUTS = {
     "agents": "data.path=scene.yaml",
@@ -57,11 +47,12 @@ INPUTS = {
     **dict.fromkeys(("mnist_flow", "thesis/mnist_flow"), CODES),
     "thesis/swissroll": "data.rows=10 model.steps=1",
     "series": SERIES,
+    "table": "data.path=table.csv data.target=b",
     "tanks": "data.path=tanks.csv",
     "silverbox": "data.path=table.csv data.states=a data.inputs=b data.group=null data.split=null",
     "lynx_hare": "data.path=pelts.csv",
     "images": "data.path=small/pictures",
-    **dict.fromkeys(("mnist", "fashion_mnist"), "data.path=small/idx"),
+    **dict.fromkeys(("mnist", "fashion_mnist", "mnist_dense"), "data.path=small/idx"),
     **dict.fromkeys(("cifar10", "thesis/cifar10"), "data.path=small/cifar model.widths=[4,4]"),
     "nodules": "data.path=small/crops data.size=16 data.spacing=8",
     "nlst": "data.path=small/scans data.size=16 data.spacing=16",
@@ -98,10 +89,12 @@ def test_fit_fills_the_run_folder_and_logs_what_the_dashboard_shows(ocnode, fit)
     drawn = {f"figures/{name}" for name in task.drawn}
     assert set() < figures <= drawn
     by_column = {key for key in logged if key.count("/") > 1}  # named by the user's data
-    logged -= by_column
+    extra = by_column | logged & {*task.optional}
+    logged -= extra
     assert logged == declared | figures | {"trainer/global_step"}
-    assert set(pd.read_csv("run/metrics.csv")) == declared | by_column | {"step"}
-    assert dashboard_keys(task) - (drawn - figures) == logged - {"epoch"} | set(task.optional)
+    assert set(pd.read_csv("run/metrics.csv")) == declared | extra | {"step"}
+    shown = logged - {"epoch"} | {*task.optional, *OPTIONAL_KEYS}
+    assert dashboard_keys(task) - (drawn - figures) == shown
     assert task.monitor.startswith("val/")
     assert math.isfinite(result("run")["metrics"][task.monitor])
 
@@ -177,13 +170,14 @@ def test_every_preset_takes_a_step(ocnode, preset, monkeypatch):
 @pytest.mark.parametrize(("group", "name"), [(g, name) for g in PARTS for name in options(g)])
 def test_every_option_of_a_group_trains(ocnode, group, name):
     sizes = [key for key in SMALL if group != "field" or not key.startswith("model.field")]
-    ocnode("fit", *TABLE, *sizes, f"{group}={name}", "trainer.max_steps=3", "run_dir=run")
+    data = CASES["table"][:5] if name == "multistep" else TABLE
+    ocnode("fit", *data, *sizes, f"{group}={name}", "trainer.max_steps=3", "run_dir=run")
     chosen = saved("run")["ocnode"]["config"]["model"]["init_args"][group]["class_path"]
     assert chosen.rpartition(".")[2] in options(group)[name].read_text()
     assert result("run")["steps"] == 3
 
 
-@pytest.mark.parametrize("name", options("optimizer"))
+@pytest.mark.parametrize("name", sorted(options("optimizer").keys() - {"binary", "msa"}))
 def test_every_optimizer_resumes_exactly(ocnode, name):
     # Long enough to renew a preconditioner both before and after the stop.
     fit = ("fit", *TABLE, *SMALL, f"optimizer={name}", "trainer.max_steps=24")

@@ -1,0 +1,2 @@
+# @package model.field
+class_path: ocnode.nn.DoubleSymmetric

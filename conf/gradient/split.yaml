@@ -1,0 +1,2 @@
+# @package model.gradient
+class_path: ocnode.numerics.Split

@@ -1,0 +1,3 @@
+# @package model.optimizer
+class_path: ocnode.training.msa.QuantisedMSA
+levels: 2

@@ -1,0 +1,3 @@
+# @package model.optimizer
+class_path: ocnode.training.msa.MSA
+penalty: 0.0

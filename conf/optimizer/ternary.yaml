@@ -1,0 +1,2 @@
+# @package model.optimizer
+class_path: ocnode.training.msa.QuantisedMSA

@@ -1,0 +1,16 @@
+# @package _global_
+# Tell the points of one ring from those of a ring around it.
+defaults:
+  - /preset/_table
+  - _self_
+
+default_steps: 300
+model:
+  width: 16
+  horizon: 4.0
+  steps: 16
+  field:
+    width: 16
+data:
+  class_path: ocnode.datamodules.clouds.Cloud
+  name: rings

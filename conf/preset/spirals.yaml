@@ -1,0 +1,9 @@
+# @package _global_
+# Tell the points of two spirals apart.
+defaults:
+  - /preset/rings
+  - _self_
+
+default_steps: 600
+data:
+  name: spirals

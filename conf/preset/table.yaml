@@ -1,0 +1,8 @@
+# @package _global_
+# Classify or regress a column of your own table: give data.path=FILE data.target=NAME.
+defaults:
+  - /preset/_table
+  - _self_
+
+data:
+  class_path: ocnode.datamodules.targets.TargetTable

@@ -1,0 +1,2 @@
+# @package model.scheme
+class_path: ocnode.numerics.Multistep

@@ -1,0 +1,117 @@
+"""A table, one of whose columns is to be predicted from the others."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from ocnode.classification.samples import prediction_columns
+from ocnode.datamodules.columns import MAX_BLANK_SHARE, Selection, select_numeric
+from ocnode.datamodules.conditions import context_levels
+from ocnode.datamodules.table import Table
+from ocnode.errors import OcnodeError, notify
+from ocnode.nn.context import Levels
+from ocnode.tables import find_columns, numeric_share, numeric_values
+from ocnode.tables.wording import listed
+
+MAX_CATEGORIES = 50  # of a column of text that was not chosen by name
+ROWS_PER_CATEGORY = 5
+
+
+class TargetTable(Table):
+    """Rows of numbers, then categories' indices, then the target.
+
+    Args:
+        target: The column to predict.
+        classify: Whether its values are classes. Unset, they are if they are text, truth values or
+            two numbers.
+        columns: The columns to predict from, as [a,b]. Unset, every usable one is taken.
+        categorical: Columns whose numbers stand for categories.
+    """
+
+    def __init__(
+        self,
+        path: str | None = None,
+        target: str | None = None,
+        classify: bool | None = None,
+        columns: list[str] | str | None = None,
+        categorical: list[str] | str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            path, columns, categorical=categorical, context=None, bounds=None, **kwargs
+        )
+        self.target, self.classify = target, classify
+
+    def load(self) -> None:
+        super().load()
+        *_, self.description["target"] = self.description["context"]
+        if len(self.splits["train"][:, -1].unique()) < 2:
+            raise OcnodeError(f"{self.file}: '{self.target}' has one value in all training rows.")
+
+    def levels(self, frame: pd.DataFrame, split: list[str]) -> dict[str, list[str] | None]:
+        if self.target is None:
+            names = listed(frame.columns)
+            raise OcnodeError(f"Name the column to predict with data.target=NAME, among {names}.")
+        (target,) = find_columns(frame, [self.target], self.file)
+        named, chosen, excluded = (
+            find_columns(frame, x, self.file)
+            for x in (self.categorical, self.columns, self.exclude)
+        )
+        if target in chosen or target in split:
+            raise OcnodeError(
+                f"'{target}' is the target, so it can't be an input or the split too."
+            )
+        left_out = {target, *split, *excluded}
+        texts = [x for x in chosen or frame.columns if _holds_categories(frame[x], bool(chosen))]
+        inputs = [name for name in (*texts, *named) if name not in left_out]
+        is_class = self._has_classes(frame, target, target in named)
+        return context_levels(frame, [], inputs, self.file) | context_levels(
+            frame, [target], [target] * is_class, self.file
+        )
+
+    def _has_classes(self, frame: pd.DataFrame, target: str, is_named: bool) -> bool:
+        column = frame[target].dropna()
+        is_text = column.dtype.kind == "b" or numeric_share(column) <= 0.5
+        if self.classify is False and is_text:
+            raise OcnodeError(f"{self.file}: '{target}' holds no numbers, so can't be regressed.")
+        if self.classify is not None or is_text or is_named:
+            return self.classify is not False
+        values = np.unique(numeric_values(column.to_frame(), [target], self.file))
+        if 2 < len(values) <= MAX_CATEGORIES and not (values % 1).any():
+            if len(column) >= ROWS_PER_CATEGORY * len(values):
+                raise OcnodeError(
+                    f"{self.file}: '{target}' holds {len(values)} whole numbers, which could be "
+                    "classes or quantities. Give data.classify=true or data.classify=false."
+                )
+        elif len(values) == 2:
+            notify(f"'{target}' has two values, so they are classes (data.classify).")
+        return len(values) == 2
+
+    def numbers(self, frame: pd.DataFrame, levels: Levels, split: list[str]) -> Selection:
+        others, is_optional = [*self.exclude, *split, *levels], len(levels) > 1
+        return select_numeric(frame, self.file, self.columns, others, False, is_optional)
+
+    def known_levels(self, split: str) -> Levels:
+        levels = super().known_levels(split)
+        return dict(list(levels.items())[:-1]) if split == "predict" else levels
+
+    def fetch(self, split: str, indices: Tensor, share: slice, seed: int) -> tuple[Tensor, Tensor]:
+        return super().fetch(split, indices, share, seed), indices[share]
+
+    def write_predictions(self, outputs: dict[str, Any], path: Path) -> None:
+        classes = self.description["context"][self.description["target"]]
+        super().write_predictions(
+            prediction_columns(classes, outputs) if classes else outputs, path
+        )
+
+
+def _holds_categories(column: pd.Series, is_chosen: bool) -> bool:
+    filled = column.dropna()
+    if filled.dtype.kind != "b" and (filled.empty or numeric_share(filled) > 0.5):
+        return False
+    is_filled = len(filled) >= (1 - MAX_BLANK_SHARE) * len(column)
+    most = min(MAX_CATEGORIES, len(filled) // ROWS_PER_CATEGORY)
+    return is_chosen or (is_filled and 2 <= filled.nunique() <= most)

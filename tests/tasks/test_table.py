@@ -1,0 +1,109 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from ranks import on_two_ranks
+from runs import callbacks, result, saved
+from torch.testing import assert_close
+
+from ocnode import load
+from ocnode.errors import OcnodeError
+
+QUICK = ("model.width=16", "model.field.width=16", "model.steps=2", "wandb.mode=disabled")
+TABLE = ("fit", "--preset", "table", "data.path=plants.csv", *QUICK, "run_dir=run")
+RINGS = ("fit", "--preset", "rings", "data.points=400", "wandb.mode=disabled", "optimizer=adam")
+
+
+@pytest.fixture
+def plants(workplace):
+    rng = np.random.default_rng(0)
+    light, soil = rng.normal(size=500), rng.choice(["clay", "sand", "loam"], 500)
+    height = 100 + 10 * light**2 + 20 * (soil == "loam")
+    frame = pd.DataFrame({"id": range(500), "name": [f"p{i}" for i in range(500)], "soil": soil})
+    frame = frame.assign(light=light, twice=2 * light, height=height)
+    frame.to_csv("plants.csv", index=False)
+    return frame
+
+
+def test_a_number_is_regressed_on_numbers_and_categories(ocnode, plants):
+    said = ocnode(*TABLE, "data.target=Height", "trainer.max_steps=150", in_full=True).err
+    assert "'id'" in said and "'name'" in said and Path("run/figures/agreement.png").exists()
+    assert result("run")["metrics"]["test/r2"] > 0.97
+
+    new = plants[["name", "twice", "soil", "light"]][:5].assign(light=[0, 1, np.nan, 1, 0])
+    new.assign(twice=2 * new["light"]).to_csv("new.csv", index=False)
+    ocnode("predict", "--run", "run", "data.path=new.csv", "--out", "out.csv")
+    out, model = pd.read_csv("out.csv"), load("run")
+    assert out["name"].tolist() == new["name"].tolist() and np.isnan(out["prediction"][2])
+    out = out.dropna()
+    expected = 100 + 10 * out["light"] + 20 * (out["soil"] == "loam")
+    assert out["prediction"].tolist() == pytest.approx(expected.tolist(), abs=4)
+    for x in (out, out[model.columns].to_numpy(), out[model.columns].to_numpy().tolist()):
+        assert model.predict(x).tolist() == pytest.approx(out["prediction"].tolist())
+    with pytest.raises(OcnodeError, match="peat"):
+        model.predict({"light": 0, "twice": 0, "soil": "peat"})
+
+
+def test_text_is_classified_and_may_be_all_that_there_is(ocnode, plants):
+    plants[["soil"]].assign(rich=plants["soil"] == "loam").to_csv("plants.csv", index=False)
+    ocnode(*TABLE, "data.target=rich", "trainer.max_steps=30")
+    ocnode("predict", "--run", "run", "data.path=plants.csv", "--out", "out.csv")
+    out = pd.read_csv("out.csv")
+    assert (out["prediction"] == out["rich"]).all()
+    assert ((out["probability"] > 0.5) == out["rich"]).all()
+
+
+@pytest.mark.parametrize(
+    "keys, fault",
+    [
+        ((), "data.target=NAME"),
+        (("data.target=grade",), "classes or quantities"),
+        (("data.target=soil", "data.classify=false"), "no numbers"),
+        (("data.target=height", "data.columns=[light,height]"), "is the target"),
+    ],
+)
+def test_an_unclear_target_is_refused(ocnode, plants, keys, fault):
+    plants.assign(grade=plants["id"] % 4).to_csv("plants.csv", index=False)
+    assert fault in ocnode(*TABLE, *keys, status=1).err
+
+
+def test_rings_are_parted_only_in_an_augmented_state(ocnode):
+    for extra in (0, 2):
+        keys = (
+            f"model.augment={extra}",
+            "model.steps=8",
+            "model.horizon=1",
+            "trainer.max_steps=60",
+        )
+        ocnode(*RINGS, *keys, "model.optimizer.lr=0.03", f"run_dir={extra}")
+    assert result("2")["metrics"]["val/loss"] < result("0")["metrics"]["val/loss"] / 3
+
+
+def test_layers_on_two_ranks_train_as_one_serial_process(ocnode):
+    fit = (
+        *RINGS,
+        "model.steps=12",
+        "trainer.max_steps=4",
+        "trainer.precision=64-true",
+        callbacks(),
+    )
+    ocnode(*fit, "run_dir=serial")
+    on_two_ranks(*fit, "run_dir=layers", "trainer.accelerator=cpu", trainer="layers")
+    assert_close(*(saved(run)["state_dict"] for run in ("serial", "layers")), rtol=0, atol=1e-8)
+    assert result("layers")["metrics"] == pytest.approx(result("serial")["metrics"])
+
+
+def test_msa_agrees_across_ranks_and_logs_its_residual(ocnode):
+    fit = (*RINGS, "optimizer=extended_msa", "trainer.max_steps=3", "model.steps=3", callbacks())
+    ocnode(*fit, "run_dir=one", "trainer.precision=64-true")
+    on_two_ranks(*fit, "run_dir=two", "trainer.precision=64-true")
+    assert_close(*(saved(run)["state_dict"] for run in ("one", "two")), rtol=0, atol=1e-10)
+    one, two = (pd.read_csv(f"{run}/metrics.csv")["train/residual"].max() for run in ("one", "two"))
+    assert 0 < one == pytest.approx(two)
+
+
+def test_the_multistep_weights_are_trained_and_saved(ocnode):
+    ocnode(*RINGS, "scheme=multistep", "trainer.max_steps=3", "run_dir=run")
+    assert load("run").scheme.weight.abs().max() > torch.tensor(1e-3)
