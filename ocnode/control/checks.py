@@ -1,7 +1,9 @@
 """Checks that a user's problem is what training assumes."""
 
 import math
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -60,6 +62,30 @@ def check_problem(problem: Problem) -> None:
             )
 
 
+def checked_states(problem: Problem, t: Any, z: Any) -> tuple[Tensor, Tensor]:
+    """A user's time, or one for each row, and states, as tensors like the problem's own."""
+    like = problem.start
+    t, z = (x if isinstance(x, Tensor) else torch.tensor(np.asarray(x, float)) for x in (t, z))
+    if z.ndim != 2 or z.shape[1] != len(like) or t.numel() not in (1, len(z)):
+        raise OcnodeError(
+            f"Expected states of the shape (n, {len(like)}) and one time or n, "
+            f"but got {tuple(z.shape)} and {t.numel()}."
+        )
+    if not (z.isfinite().all() and (t >= 0).all()):
+        raise OcnodeError("States must be finite, and times at least 0.")
+    return t.to(like).reshape(-1, 1), z.to(like)
+
+
+def solvable(problem: Problem, starts: Any, start_time: float = 0.0) -> tuple[Problem, Tensor]:
+    """A checked copy of the problem, and its starts, in float64 on the CPU."""
+    problem = problem.in_float64().cpu()
+    check_problem(problem)
+    starts = checked_states(problem, start_time, starts)[1].detach()
+    if not len(starts) or start_time >= problem.horizon:
+        raise OcnodeError(f"A solver needs a start, before the horizon of {problem.horizon:g}.")
+    return problem, starts
+
+
 @torch.no_grad()
 def signature(problem: Problem) -> Tensor:
     """A few numbers that change when a problem's constants, dynamics or costs are edited."""
@@ -70,7 +96,7 @@ def signature(problem: Problem) -> Tensor:
 
     z = problem.start + (problem.start_std + 0.1) * waves(ROWS, len(problem.start))
     t, u = problem.horizon * waves(ROWS, 1).abs(), waves(ROWS, len(problem.control_names))
-    parts = [z, problem.dynamics(t, z, u), problem.running_cost(t, z, u), problem.terminal_cost(z)]
+    parts = [z, problem.dynamics(t, z, u), problem.running_cost(t, z, u), problem.closing_cost(z)]
     parts += [t, problem.target, problem.admissible(1e9 * u)]
     parts += [problem.space.clearance(z[:, None])] if problem.space else []
     return torch.stack([(part.nan_to_num() * (2 + waves(*part.shape))).sum() for part in parts])

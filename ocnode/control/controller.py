@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ocnode.control.agents import Agents
-from ocnode.control.checks import check_problem, signature
+from ocnode.control.checks import check_problem, checked_states, signature
 from ocnode.control.holding import Holding
 from ocnode.control.problem import Problem
 from ocnode.control.value import AgentsValue, RiccatiValue, Value
@@ -95,11 +94,11 @@ class Controller(nn.Module):
     def control(self, t: Any, z: Any) -> Tensor:
         """The control at time t, a number or one for each row: (n, d) → (n, a)."""
         with full_precision(self.problem.start):  # the filter's guarantee needs it
-            return self(*self._checked(t, z))
+            return self(*checked_states(self.problem, t, z))
 
     def value(self, t: Any, z: Any) -> Tensor:
         """Φ, which estimates the cost still to come: (n, d) → (n)."""
-        t, z = self._checked(t, z)
+        t, z = checked_states(self.problem, t, z)
         return self.phi(t.clamp(max=self.problem.horizon), z, self.phi.weights())
 
     def forward(self, t: Tensor, z: Tensor) -> Tensor:
@@ -156,7 +155,7 @@ class Controller(nn.Module):
             shocks: Times, each with a displacement of the state, (d) or (n, d).
             filtered: Overrides whether the filter is used.
         """
-        z, shocks = self._checked(start, z0)[1], shocks or {}
+        z, shocks = checked_states(self.problem, start, z0)[1], shocks or {}
         end = self.problem.horizon if end is None else end
         filtered = self.safe if filtered is None else filtered
         if filtered and not isinstance(self.problem, Agents):
@@ -169,7 +168,7 @@ class Controller(nn.Module):
         for number, (begin, finish) in enumerate(pairwise(marks)):
             if number:
                 jump = torch.atleast_2d(torch.as_tensor(shocks[begin]))
-                z = pieces[-1].states[:, -1] + self._checked(begin, jump)[1]
+                z = pieces[-1].states[:, -1] + checked_states(self.problem, begin, jump)[1]
             with full_precision(z):
                 pieces.append(self._piece(z, begin, finish, filtered))
         times, states, controls, running, _, clearance = zip(*pieces, strict=True)
@@ -191,7 +190,7 @@ class Controller(nn.Module):
         rows = max(16, CACHED_FLOATS // (z.shape[1] + (space.constraints if space else 0)))
         blocks = [follow(solver, times, block, weights) for block in z.split(rows)]
         states, controls, costs = (torch.cat(parts, 1) for parts in zip(*blocks, strict=True))
-        terminal = problem.terminal_cost(states[-1])
+        terminal = problem.closing_cost(states[-1])
         clearance = space.least_clearance(states) if space else torch.full_like(terminal, torch.inf)
         paths = states.transpose(0, 1), controls.transpose(0, 1)
         return Trajectory(times, *paths, costs.sum(0), terminal, clearance)
@@ -214,18 +213,6 @@ class Controller(nn.Module):
         states, costs, *_ = solver.solve(field, z, weights, times, range(solver.steps))
         controls = [self.law(t, z, weights, False) for t, z in zip(times, states, strict=True)]
         return torch.stack(states), torch.stack(controls), costs["running"][None]
-
-    def _checked(self, t: Any, z: Any) -> tuple[Tensor, Tensor]:
-        like = self.problem.start
-        t, z = (x if isinstance(x, Tensor) else torch.tensor(np.asarray(x, float)) for x in (t, z))
-        if z.ndim != 2 or z.shape[1] != len(like) or t.numel() not in (1, len(z)):
-            raise OcnodeError(
-                f"Expected states of the shape (n, {len(like)}) and one time or n, "
-                f"but got {tuple(z.shape)} and {t.numel()}."
-            )
-        if not (z.isfinite().all() and (t >= 0).all()):
-            raise OcnodeError("States must be finite, and times at least 0.")
-        return t.to(like).reshape(-1, 1), z.to(like)
 
 
 def _follow_weights(model: Controller, _: Any) -> None:

@@ -28,10 +28,12 @@ def expansion(
         return torch.column_stack([state, costs["running"]])
 
     first = _jacobians(step, points)
-    slope = jacobian(lambda z: problem.terminal_cost(z).sum(), path[-1:])[0]
-    ending = slope, _convex(_hessians(problem.terminal_cost, path[-1:]))[0]
+    slope = jacobian(lambda z: problem.closing_cost(z).sum(), path[-1:])[0]
+    ending = slope, _convex(_hessians(problem.closing_cost, path[-1:]))[0]
     second = _convex(_hessians(lambda x: step(x)[:, -1], points))
     steady = _sweep(first, second, is_free, *ending)
+    if not steady[1].isfinite().all():  # controls that enter linearly switch, and have no gain
+        return _sweep(first, second, torch.zeros_like(is_free), *ending)
     weights = torch.column_stack([steady[0][1:], torch.ones_like(times[1:])])
     second = _hessians(lambda x: (step(x) * weights).sum(1), points)
     exact = _sweep(first, second, is_free, *ending)

@@ -91,7 +91,7 @@ class HJBLoss(ControlLoss):
         problem, times = model.problem, solver.grid(z, 0, model.problem.horizon)
         (end,), costs, *_ = solver.solve(model.hjb_field, z, weights, times)
         factor = self.first_terminal_factor if is_early else 1.0
-        terminal, pull_back = torch.func.vjp(problem.terminal_cost, end)[:2]
+        terminal, pull_back = torch.func.vjp(problem.closing_cost, end)[:2]
         (slope,) = pull_back(torch.full_like(terminal, factor))
         costs["terminal"] = terminal
         costs["hjb_final"] = (model.phi(times[-1], end, weights) - factor * terminal).abs()
@@ -210,7 +210,7 @@ def _path_terms(
         steps = problem.step_costs(RK4(), times, path, path.diff(dim=0) / h[:, None, None])
         hold = problem.control_period / h
     assert steps is not None
-    terminal = problem.terminal_cost(path[-1])
+    terminal = problem.closing_cost(path[-1])
     intrusion = torch.zeros_like(terminal)
     if space := problem.space:
         depth = (-space.clearance(path, hold)).relu().sum(2)

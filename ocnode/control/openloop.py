@@ -80,7 +80,7 @@ class OpenLoop:
 
         controls = problem.admissible(controls)
         states, costs = problem.rollout(scheme, times, z, controls)
-        running, terminal = costs.sum(0), problem.terminal_cost(states[-1])
+        running, terminal = costs.sum(0), problem.closing_cost(states[-1])
         depth = -problem.space.least_clearance(states) if problem.space else running * 0
         cost, depth = ((running + terminal).nan_to_num(torch.inf), depth.relu())
         cost, depth = cost.view(-1, self.guesses), depth.view(-1, self.guesses)
@@ -107,7 +107,7 @@ class OpenLoop:
         def cost_and_excess(x: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
             controls = x.view(len(x), self.steps, -1).transpose(0, 1)
             states, costs = problem.rollout(scheme, times, z[rows], controls)
-            cost = costs.sum(0) + problem.terminal_cost(states[-1])
+            cost = costs.sum(0) + problem.closing_cost(states[-1])
             excess = problem.excess(controls) / size
             if space := problem.space:
                 depth = SLACK - space.clearance(states, hold) / unit

@@ -42,6 +42,9 @@ class Problem(nn.Module):
         bounds: The least and the greatest control, for all controls or for each.
         space: Hard constraints on positions.
         states: Names for the states, as the columns of tables.
+        fixed_end: What z(T) must be, (d), with None for a state that is free. `Pontryagin` meets
+            it exactly. Training and the other solvers pay ½ `miss_weight` ‖miss‖² instead.
+        miss_weight: That price.
     """
 
     start: Tensor
@@ -50,6 +53,8 @@ class Problem(nn.Module):
     control_weight: Tensor
     control_gain: Tensor
     bounds: Tensor
+    end_point: Tensor
+    end_mask: Tensor  # 1 for each state that is fixed at the end
 
     def __init__(
         self,
@@ -63,6 +68,8 @@ class Problem(nn.Module):
         bounds: tuple[Numbers, Numbers] | None = None,
         space: Space | None = None,
         states: Sequence[str] | None = None,
+        fixed_end: Sequence[float | None] | None = None,
+        miss_weight: float = 100.0,
     ) -> None:
         super().__init__()
         d = len(start)
@@ -96,6 +103,15 @@ class Problem(nn.Module):
         self.constant("bounds", torch.stack(limits))
         if not (limits[0] < limits[1]).all() or (self.start_std < 0).any():
             raise OcnodeError("bounds must rise from least to greatest, and start_std be ≥ 0.")
+
+        ends = [None] * d if fixed_end is None else list(fixed_end)
+        if len(ends) != d or not all(x is None or math.isfinite(x) for x in ends):
+            raise OcnodeError(f"fixed_end must give a number or None for each of {d} states.")
+        if not 0 < miss_weight < math.inf:
+            raise OcnodeError(f"miss_weight must be positive, not {miss_weight}.")
+        self.has_fixed_end, self.miss_weight = any(x is not None for x in ends), float(miss_weight)
+        self.constant("end_point", [x or 0.0 for x in ends])
+        self.constant("end_mask", [x is not None for x in ends])
 
     def constant(self, name: str, value: Any) -> None:
         """Keep a tensor that follows the problem's device and precision, and is never trained."""
@@ -147,6 +163,16 @@ class Problem(nn.Module):
 
     # What follows from it
 
+    def end_miss(self, z: Tensor) -> Tensor:
+        """z less the fixed end point, and 0 in the free states: (n, d)."""
+        return self.end_mask * (z - self.end_point)
+
+    def closing_cost(self, z: Tensor) -> Tensor:
+        """G with the price of missing a fixed end, (n)."""
+        if not self.has_fixed_end:
+            return self.terminal_cost(z)
+        return self.terminal_cost(z) + self.miss_weight / 2 * self.end_miss(z).square().sum(1)
+
     def admissible(self, u: Tensor) -> Tensor:
         """The nearest control within the bounds."""
         return u.clamp(self.bounds[0], self.bounds[1]) if self.is_bounded else u
@@ -167,8 +193,8 @@ class Problem(nn.Module):
         return -(p * rate).sum(1) - costs["running"]
 
     def distance(self, z: Tensor) -> Tensor:
-        """How far z is from the target, (n)."""
-        return (z - self.target).norm(dim=1)
+        """How far z is from the fixed end, or without one from the target, (n)."""
+        return (self.end_miss(z) if self.has_fixed_end else z - self.target).norm(dim=1)
 
     def sample(self, n: int, generator: torch.Generator | None = None) -> Tensor:
         """Initial states, (n, d)."""

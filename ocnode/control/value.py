@@ -93,7 +93,7 @@ class GuidedValue(Value, ABC):
         times, path, controls = (x.to(self.path) for x in plan[:3])
         scheme = problem.stable_scheme(problem.horizon / PLAN_STEPS)
         costs = problem.step_costs(scheme, times, path.transpose(0, 1), controls.transpose(0, 1))
-        costs = torch.cat([costs, problem.terminal_cost(path[:, -1])[None]])
+        costs = torch.cat([costs, problem.closing_cost(path[:, -1])[None]])
         self.path.copy_(path[0])
         self.levels.copy_(costs.flip(0).cumsum(0).flip(0))
         self.cost.copy_(self.levels.abs().max())
