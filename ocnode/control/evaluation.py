@@ -7,11 +7,13 @@ from torchmetrics.utilities import dim_zero_cat
 
 from ocnode.control.agents import Agents
 from ocnode.control.controller import Controller
+from ocnode.control.dynamic_programming import DynamicProgramming
 from ocnode.control.openloop import OpenLoop
 from ocnode.control.problem import Problem
 from ocnode.errors import OcnodeError, notify
 
 ROWS_AT_ONCE = 1024
+LEAST_TRUSTED_SHARE = 0.9  # a mean over fewer starts would favour the easy ones
 
 
 class Outcomes(Metric):
@@ -94,6 +96,37 @@ def optimality(model: Controller, starts: Tensor, solver: OpenLoop) -> dict[str,
         "nominal_optimum": plan.cost[0].where(plan.feasible[0], torch.nan),
         "gap": (costs.mean() - optima.mean()) / optima.mean().abs(),
         "gap_starts": plan.feasible[1:].sum(),
+    }
+
+
+@torch.no_grad()
+def grid_optimality(
+    model: Controller, starts: Tensor, solver: DynamicProgramming
+) -> dict[str, Tensor]:
+    """The controller against the grid's value V, or nothing where V cannot judge it."""
+    starts = starts[:ROWS_AT_ONCE]
+    value = solver.solve(model.problem, starts)
+    optima, errors, trusted = value.estimate(0.0, starts)
+    if trusted.double().mean() < LEAST_TRUSTED_SHARE:
+        notify("That is too many, so there is no grid_gap. The grid's keys are model.value_grid.*.")
+        return {}
+    starts, optima, errors = starts[trusted.to(starts.device)], optima[trusted], errors[trusted]
+    costs, learnt = (
+        x.double().cpu() for x in (model.simulate(starts).cost, model.value(0, starts))
+    )
+    if (optima - errors - costs).relu().mean() > value.tolerance:
+        notify(
+            "The controller costs less than the grid's optimum, so one of the two is not resolved, "
+            "and there is no grid_gap. Raise model.value_grid.nodes or model.evaluation_steps."
+        )
+        return {}
+    size = optima.abs().mean()
+    return {
+        "grid_optimum": optima.mean(),
+        "grid_gap": (costs - optima).mean() / size,
+        "grid_error": errors.mean() / size,
+        "grid_value_error": (learnt - optima).abs().mean() / size,
+        "grid_starts": trusted.sum(),
     }
 
 

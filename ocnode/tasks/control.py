@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from ocnode.control import Agents, Controller, OpenLoop
-from ocnode.control.evaluation import Outcomes, clear_starts, modes, optimality
+from ocnode.control import Agents, Controller, DynamicProgramming, OpenLoop
+from ocnode.control.dynamic_programming import MAX_DIMENSION
+from ocnode.control.evaluation import Outcomes, clear_starts, grid_optimality, modes, optimality
 from ocnode.control.objective import ControlLoss, GuidedLoss, held_periods
 from ocnode.errors import OcnodeError, notify
 from ocnode.nn import Field
@@ -35,6 +36,9 @@ class ControlTask(Task):
             dynamics, validation doubles them until the cost has settled.
         open_loop: The solver with which `ocnode test` compares the controller.
         gap_starts: The test starts that it solves. Unset, from 2 to 64 by the problem's size.
+            With 0, neither it nor the grid is solved.
+        value_grid: The solver whose value function scores the controller in `ocnode test`, for up
+            to three states without hard constraints.
     """
 
     monitor = "val/score"
@@ -56,13 +60,14 @@ class ControlTask(Task):
         evaluation_steps: int = 100,
         open_loop: OpenLoop = OpenLoop(tolerance=1e-5),  # noqa: B008
         gap_starts: int | None = None,
+        value_grid: DynamicProgramming = DynamicProgramming(),  # noqa: B008
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         if evaluation_steps < 1 or (gap_starts or 0) < 0:
             raise OcnodeError("model.evaluation_steps must be at least 1, model.gap_starts 0.")
         self.loss, self.open_loop, self.gap_starts = loss, open_loop, gap_starts
-        self.least_steps = self.solver.steps
+        self.value_grid, self.least_steps = value_grid, self.solver.steps
 
     def recipe(self, description: dict[str, Any]) -> dict[str, Any]:
         arguments = {
@@ -135,13 +140,16 @@ class ControlTask(Task):
             price = HIT_PRICE * self.loss.guided * own["cost"].abs() * own["hit_rate"]
             return {"score": own["cost"] + price, "cost": own["cost"], "distance": own["distance"]}
 
-        scores = {name: own[name] for name in COSTS if problem.has_target or "distance" not in name}
+        has_goal = problem.has_target or problem.has_fixed_end
+        scores = {name: own[name] for name in COSTS if has_goal or "distance" not in name}
         scores["nominal_cost"] = model.simulate(problem.start[None]).cost[0]
         size = len(problem.start) + (problem.space.constraints if problem.space else 0)
         count = min(max(1000 // size, 2), 64) if self.gap_starts is None else self.gap_starts
         if self.in_full and count:
-            starts = clear_starts(problem, self.data.splits["test"])[:count]
-            scores |= optimality(model, starts, self.open_loop)
+            starts = clear_starts(problem, self.data.splits["test"])
+            scores |= optimality(model, starts[:count], self.open_loop)
+            if len(problem.start) <= MAX_DIMENSION and not problem.space:
+                scores |= grid_optimality(model, starts, self.value_grid)
         if problem.space:
             scores["overlapping_starts"] = own["overlapping_starts"]
             for mode, result in results.items():
