@@ -15,6 +15,8 @@ import pandas as pd
 from fitting import fit
 from reporting import markdown
 
+# Short, since some methods are slow, and deep enough to have a coarse grid.
+DIGITS = "trainer.max_steps=500 model.steps=8 model.width=64 model.field.width=64"
 ADAM = "optimizer=adam model.optimizer.lr=0.003"
 METHODS = {
     "backprop, SOAP": "",
@@ -57,7 +59,7 @@ def main() -> None:
     options, keys = parser.parse_known_args()
     presets = {name: keys for name in options.on}
     if options.mnist:
-        presets["mnist_dense"] = [f"data.path={options.mnist}", *keys]
+        presets["mnist_dense"] = [f"data.path={options.mnist}", *DIGITS.split(), *keys]
 
     records = []
     for method in options.only:

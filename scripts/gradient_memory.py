@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ocnode import integrate
-from ocnode.numerics import RK4, Adjoint, Backprop, GradientMethod, Recompute, Scheme
+from ocnode.numerics import RK4, Adjoint, Backprop, GradientMethod, Recompute, Reversible, Scheme
 
 WIDTH, STEPS = 64, (10, 100)
 SAVED = 2  # by one call of the field, in states: its input and its hidden layer
@@ -69,6 +69,8 @@ def main() -> None:
         low, high = (peak(method(), steps) for steps in STEPS)  # a state takes 1 MiB
         growth = (high - low) / (many - few)
         print(f"| `{method.__name__}` | {low:.1f} | {high:.1f} | {growth:.2f} | {expected} |")
+    low, high = (peak(Recompute(), steps, scheme=Reversible()) for steps in (few, 1000))
+    print(f"\n`Reversible` with `Recompute`: {low:.1f} MiB at {few} steps, {high:.1f} at 1000.")
 
 
 if __name__ == "__main__":

@@ -4,8 +4,10 @@ defaults:
   - /preset/_table
   - _self_
 
-default_steps: 3000
+default_steps: 5000
 model:
+  steps: 2
+  control_layers: 2
   optimizer:
     max_precondition_dim: 256
 data:

@@ -4,11 +4,11 @@ defaults:
   - /preset/_table
   - _self_
 
-default_steps: 300
+default_steps: 200
 model:
   width: 16
-  horizon: 4.0
-  steps: 16
+  horizon: 2.0
+  steps: 8
   field:
     width: 16
 data:

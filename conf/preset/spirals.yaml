@@ -4,6 +4,6 @@ defaults:
   - /preset/rings
   - _self_
 
-default_steps: 600
+default_steps: 500
 data:
   name: spirals

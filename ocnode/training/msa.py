@@ -44,9 +44,9 @@ class MSA(Successive):
     def __init__(
         self,
         params: Iterable[Any],
-        lr: float = 1e-3,
-        iterations: int = 3,
-        penalty: float = 1.0,
+        lr: float = 2e-3,
+        iterations: int = 2,
+        penalty: float = 0.01,
         ascent: Literal["adam", "gradient"] = "adam",
     ) -> None:
         if not 1 <= iterations <= MAX_ITERATIONS or not 0 <= penalty < torch.inf:
