@@ -33,20 +33,30 @@ def context_levels(
     if sum(sizes.values()) > MAX_FEATURES:
         name = max(sizes, key=sizes.__getitem__)
         raise OcnodeError(
-            f"{path}: the context has {sum(sizes.values())} numbers and categories, {sizes[name]} "
+            f"{path}: the columns have {sum(sizes.values())} categories and numbers, {sizes[name]} "
             f"of them in '{name}', and the limit is {MAX_FEATURES}. Group or drop some."
         )
     return levels
 
 
-def context_codes(frame: pd.DataFrame, levels: Levels, path: Path) -> np.ndarray:
+def context_codes(
+    frame: pd.DataFrame, levels: Levels, path: Path, blanks_unknown: bool = False
+) -> np.ndarray:
     """(n, columns) of numbers and indices of categories, with NaN for blanks."""
     codes = np.full((len(frame), len(levels)), np.nan)
     for at, (name, own) in enumerate(levels.items()):
         if own is None:
             codes[:, at] = numeric_values(frame, [name], path)[:, 0]
             continue
-        places, values = pd.factorize(frame[find_columns(frame, [name], path)[0]])
+        column = frame[find_columns(frame, [name], path)[0]]
+        unknown = [x for x in column.dropna().unique() if level_key(x) not in own]
+        if unknown and blanks_unknown:
+            notify(
+                f"{path}: '{name}' holds {listed(list(map(str, unknown)))}, which the model was "
+                f"not fitted to, so those count as blanks. Its categories are {listed(own)}."
+            )
+            column = column.mask(column.isin(unknown))
+        places, values = pd.factorize(column)
         try:
             codes[:, at] = np.append(coded(name, np.array(values, object), own), np.nan)[places]
         except OcnodeError as error:

@@ -18,6 +18,7 @@ class Drawn(Table):
     """
 
     BATCHES_PER_EPOCH = 100
+    divides_rows = False
 
     def __init__(self, path: str | None, resample_every: int, **kwargs: Any) -> None:
         super().__init__(path, **kwargs)
@@ -31,7 +32,7 @@ class Drawn(Table):
 
     def fix_splits(self, **counts: int) -> None:
         """Draw that many rows for each split, the same whatever the run's seed."""
-        self.splits = {name: self._rows(name, n, derive_seed(name)) for name, n in counts.items()}
+        self.splits = {name: self.drawn(name, n, derive_seed(name)) for name, n in counts.items()}
 
     def size(self, split: str) -> int:
         return self.BATCHES_PER_EPOCH * self.batch_size if split == "train" else super().size(split)
@@ -39,7 +40,7 @@ class Drawn(Table):
     def fetch(self, split: str, indices: Tensor, share: slice, seed: int) -> Tensor:
         if split != "train":
             return super().fetch(split, indices, share, seed)
-        return self._rows(split, len(indices), seed)[share]
+        return self.drawn(split, len(indices), seed)[share]
 
-    def _rows(self, split: str, n: int, seed: int) -> Tensor:
+    def drawn(self, split: str, n: int, seed: int) -> Tensor:
         return torch.from_numpy(self.draw(split, n, np.random.default_rng(seed)))

@@ -28,6 +28,7 @@ class Benchmark(Table):
         num_workers: Processes that fetch batches.
     """
 
+    divides_rows = False
     members: ClassVar[tuple[str, ...]]  # its files in the archive
     dimension: ClassVar[int]
     published: ClassVar[tuple[int, int, int]]  # the sizes of the parts

@@ -25,6 +25,7 @@ class Split:
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
+    is_coarse: bool = False  # whether rows coincide by chance, so that values identify none
 
 
 def split_rows(
@@ -47,7 +48,8 @@ def split_rows(
         if share and part not in parts
     }
     expected = {TRAIN, *shares, *np.flatnonzero(np.bincount(parts))}
-    groups = _group_copies(values, rng)
+    copies = _group_copies(values, rng)
+    groups = np.arange(len(values)) if copies is None else copies
     if labels is not None:
         _drop_leaks(parts, groups, labels)
         for part, share in shares.items():
@@ -62,7 +64,7 @@ def split_rows(
             f"Too few distinct rows: none is left for {listed(empty)}. "
             "Add rows, or change the split."
         )
-    return Split(*split)
+    return Split(split[TRAIN], split[VALIDATION], split[TEST], copies is None)
 
 
 def check_fractions(fractions: tuple[float, float]) -> None:
@@ -89,8 +91,8 @@ def labelled(labels: pd.Series, needs_training: bool = True) -> np.ndarray:
     return parts[codes]
 
 
-def _group_copies(values: np.ndarray, rng: Generator) -> np.ndarray:
-    """Number the rows so that copies, and only copies, share a number.
+def _group_copies(values: np.ndarray, rng: Generator) -> np.ndarray | None:
+    """Number the rows so that copies, and only copies, share a number. None if it is too coarse.
 
     Equal rows are not copies where coarse values coincide by chance, or where one value is a
     sizeable share of the table. Holding those out whole would test on values never trained on.
@@ -105,7 +107,7 @@ def _group_copies(values: np.ndarray, rng: Generator) -> np.ndarray:
             f"The {n} rows take only {n - repeats} distinct values, as coarse columns do by "
             "chance. Equal rows count as separate observations and may fall in different parts."
         )
-        return np.arange(n)
+        return None
 
     groups = np.unique(keys, return_inverse=True)[1]
     sizes = np.bincount(groups)

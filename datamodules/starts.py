@@ -12,7 +12,7 @@ from ocnode.control import Agents, Problem
 from ocnode.control.checks import check_problem, signature
 from ocnode.control.evaluation import clear_starts
 from ocnode.control.scene import checked_scene
-from ocnode.datamodules.table import Table
+from ocnode.datamodules.drawn import Drawn
 from ocnode.errors import OcnodeError, notify
 from ocnode.tables import (
     TableFormat,
@@ -32,7 +32,7 @@ LEAST_CLEAR_SHARE = 0.1
 MAX_SCENE_BYTES = 2**20
 
 
-class _Starts(Table):
+class _Starts(Drawn):
     """Endless fresh starts around a problem's x₀, and tables of starts to test or predict for.
 
     Args:
@@ -45,7 +45,6 @@ class _Starts(Table):
         num_workers: Processes that draw batches.
     """
 
-    BATCHES_PER_EPOCH = 100
     evaluation_batch_size = 1024
     free_in_evaluation = ("data.test_starts",)
 
@@ -61,12 +60,11 @@ class _Starts(Table):
         format: TableFormat = TableFormat(),  # noqa: B008
         num_workers: int = 0,
     ) -> None:
-        super().__init__(path, format=format, batch_size=batch_size, num_workers=num_workers)
-        if min(resample_every, validation_starts, test_starts) < 1:
-            raise OcnodeError(
-                "data.resample_every, .validation_starts and .test_starts must be at least 1."
-            )
-        self.steps_per_draw = resample_every
+        super().__init__(
+            path, resample_every, format=format, batch_size=batch_size, num_workers=num_workers
+        )
+        if min(validation_starts, test_starts) < 1:
+            raise OcnodeError("data.validation_starts and data.test_starts must be at least 1.")
         self.counts = {"val": validation_starts, "test": test_starts}
 
     def _draw_splits(self, recipe: dict[str, Any]) -> None:
@@ -81,13 +79,8 @@ class _Starts(Table):
                 f"Only {clear} of 200 scattered starts are free of overlap. Lower start_std."
             )
 
-    def size(self, split: str) -> int:
-        return self.BATCHES_PER_EPOCH * self.batch_size if split == "train" else super().size(split)
-
-    def fetch(self, split: str, indices: Tensor, share: slice, seed: int) -> Tensor:
-        if split != "train":
-            return super().fetch(split, indices, share, seed)
-        return self.problem.sample(len(indices), seeded(seed))[share]
+    def drawn(self, split: str, n: int, seed: int) -> Tensor:
+        return self.problem.sample(n, seeded(seed))
 
     def load_new(self, split: str) -> None:
         names = self.description["states"]

@@ -17,9 +17,9 @@ from ocnode.datamodules.conditions import (
     keep_trained,
 )
 from ocnode.datamodules.seen import SPLITS, earlier_parts, exposure, recorded
-from ocnode.datamodules.splits import LABELS, TEST, VALIDATION, Split, split_rows
+from ocnode.datamodules.splits import LABELS, TEST, VALIDATION, split_rows
 from ocnode.errors import OcnodeError, notify
-from ocnode.nn.context import Levels
+from ocnode.nn.context import Levels, coded
 from ocnode.tables import TableFormat, find_columns, numeric_values, read_table, write_table
 from ocnode.tables.wording import listed
 from ocnode.tables.write import with_columns
@@ -80,6 +80,7 @@ class Table(TableFile):
 
     evaluation_batch_size = 16384
     free_in_evaluation: ClassVar[tuple[str, ...]] = ("data.same_rows",)
+    divides_rows: ClassVar[bool] = True  # or else the source has parts of its own
 
     def __init__(
         self,
@@ -108,7 +109,7 @@ class Table(TableFile):
         self.context, self.categorical = as_names(context), as_names(categorical)
 
     def load(self) -> None:
-        frame = self.read()
+        frame = self.fitted_rows()
         split = find_columns(frame, [self.split], self.file) if self.split else []
         levels = self.levels(frame, split)
         codes = context_codes(frame, levels, self.file)
@@ -122,10 +123,9 @@ class Table(TableFile):
         del frame
         parts = split_rows(values, labels, self.fractions, self.split_seed)
         known = keep_trained(levels, values[:, len(chosen.names) :], parts.train, self.file)
-        parts = Split(parts.train, *(at[known[at]] for at in (parts.validation, parts.test)))
-        if not len(parts.validation) or not len(parts.test):
+        scored, test = (at[known[at]] for at in (parts.validation, parts.test))
+        if not len(scored) or not len(test):
             raise OcnodeError("Both of data.fractions must be above 0, as in [0.1,0.1].")
-        scored = parts.validation
         if len(scored) > self.validation_rows:
             notify(
                 f"Validation scores {self.validation_rows} of its {len(scored)} rows "
@@ -133,11 +133,20 @@ class Table(TableFile):
             )
             order = torch.randperm(len(scored), generator=seeded(self.split_seed)).numpy()
             scored = scored[order[: self.validation_rows]]
-        positions = {"train": parts.train, "val": scored, "test": parts.test}
+        positions = {"train": parts.train, "val": scored, "test": test}
         self.splits = {name: torch.from_numpy(values[at]) for name, at in positions.items()}
         self.description = {"columns": chosen.names}
         self.description |= {k: v for k, v in (("context", levels), ("bounds", limits)) if v}
-        self.records["seen.parquet"] = exposure(self.splits)
+        self.is_coarse = parts.is_coarse
+        self._record_exposure()
+
+    def _record_exposure(self, earlier: DataFrame | None = None) -> None:
+        # Leaving a coarse table's rare values out of new data would flatter the scores.
+        known = {name: rows[:0] if self.is_coarse else rows for name, rows in self.splits.items()}
+        self.records["seen.parquet"] = exposure(known, earlier)
+
+    def fitted_rows(self) -> DataFrame:
+        return self.read()
 
     def levels(self, frame: DataFrame, split: list[str]) -> dict[str, list[str] | None]:
         """The columns that follow the numbers in a row, with any categories."""
@@ -152,9 +161,14 @@ class Table(TableFile):
 
     def check_unseen(self, records: Path) -> None:
         """Move rows that the weights learnt from back to the part they had, or leave them out."""
-        is_scored = self.same_rows and "predict" not in self.splits
-        if is_scored and (earlier := recorded(records / "seen.parquet")) is not None:
+        if not (self.same_rows and self.divides_rows) or "predict" in self.splits:
+            return
+        if (earlier := recorded(records / "seen.parquet")) is not None:
             self._withdraw(earlier, records.parent)
+        else:
+            notify(
+                f"{records} has no seen.parquet, so rows that the weights learnt from may count."
+            )
 
     def recall_split(self, records: Path) -> None:
         if (earlier := recorded(records / "inherited.parquet")) is not None:
@@ -162,8 +176,6 @@ class Table(TableFile):
 
     def _withdraw(self, earlier: DataFrame, run: Path) -> None:
         is_fitted = "seen.parquet" in self.records
-        if "train" in self.splits and not is_fitted:
-            return  # the source has parts of its own
         for part, name in [(at, x) for at, x in enumerate(SPLITS) if at and x in self.splits]:
             rows = self.splits[name]
             if not (is_seen := (before := earlier_parts(rows, earlier)) < part).any():
@@ -178,12 +190,19 @@ class Table(TableFile):
                 self.splits[other] = torch.cat([self.splits[other], rows[before == at]])
         if is_fitted:
             self.records["inherited.parquet"] = earlier
-            self.records["seen.parquet"] = exposure(self.splits, earlier)
+            self._record_exposure(earlier)
 
     def inherit(self, description: dict[str, Any]) -> None:
-        saved, own = (list(x.get("context", ())) for x in (description, self.description))
-        if saved != own:
-            raise OcnodeError(f"The saved weights have the context {saved}, not {own}.")
+        saved, own = (x.get("context", {}) for x in (description, self.description))
+        if list(saved) != list(own):
+            raise OcnodeError(f"The saved weights have the context {list(saved)}, not {list(own)}.")
+        for at, (name, levels) in enumerate(own.items(), len(self.description["columns"])):
+            if levels and saved[name] and levels != saved[name]:
+                renumbered = torch.from_numpy(coded(name, levels, saved[name]))
+                for rows in self.splits.values():
+                    rows[:, at] = renumbered[rows[:, at].long()]
+                own[name] = saved[name]
+                self._record_exposure()
 
     def load_new(self, split: str) -> None:
         if self.format.skip:
@@ -194,7 +213,7 @@ class Table(TableFile):
             frame = frame[parts == (TEST if split == "test" else VALIDATION)]
             notify(f"{self.file}: took the {len(frame)} rows that '{self.split}' labels {split}.")
         columns = self.description["columns"]
-        codes = context_codes(frame, self.known_levels(split), self.file)
+        codes = context_codes(frame, self.known_levels(split), self.file, split == "predict")
         values = np.hstack([numeric_values(frame, columns, self.file), codes])
         if split != "predict":  # which gives such rows the log-density that they have, -inf
             check_bounds(
@@ -211,11 +230,12 @@ class Table(TableFile):
         self.frame, self.complete = frame, complete
         self.splits = {split: torch.from_numpy(values[complete])}
 
-    def write_predictions(self, outputs: dict[str, Any], path: Path) -> None:
+    def write_predictions(self, outputs: dict[str, Any], path: Path) -> str | None:
         scored = DataFrame({name: np.asarray(values) for name, values in outputs.items()})
         scored = scored.set_axis(np.flatnonzero(self.complete)).reindex(range(len(self.frame)))
         columns = {name: values.to_numpy() for name, values in scored.items()}
         write_table(with_columns(self.frame, columns, self.file), path)
+        return None
 
 
 def as_names(names: list[str] | str | None) -> list[str]:

@@ -1,5 +1,6 @@
 """A table, one of whose columns is to be predicted from the others."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from ocnode.tables.wording import listed
 
 MAX_CATEGORIES = 50  # of a column of text that was not chosen by name
 ROWS_PER_CATEGORY = 5
+UNKNOWN = ("?", "na", "n/a", "#n/a", "nan", "null")
+DATE = r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}"  # new rows would have other ones
 
 
 class TargetTable(Table):
@@ -51,11 +54,21 @@ class TargetTable(Table):
         if len(self.splits["train"][:, -1].unique()) < 2:
             raise OcnodeError(f"{self.file}: '{self.target}' has one value in all training rows.")
 
-    def levels(self, frame: pd.DataFrame, split: list[str]) -> dict[str, list[str] | None]:
+    def fitted_rows(self) -> pd.DataFrame:
+        frame = self.read()
+        if (is_blank := frame[self._target(frame)].isna()).any():
+            rows = listed(frame.index[is_blank])
+            notify(f"{self.file}: left out {is_blank.sum()} rows without a target: {rows}.")
+        return frame[~is_blank] if is_blank.any() else frame
+
+    def _target(self, frame: pd.DataFrame) -> str:
         if self.target is None:
             names = listed(frame.columns)
             raise OcnodeError(f"Name the column to predict with data.target=NAME, among {names}.")
-        (target,) = find_columns(frame, [self.target], self.file)
+        return find_columns(frame, [self.target], self.file)[0]
+
+    def levels(self, frame: pd.DataFrame, split: list[str]) -> dict[str, list[str] | None]:
+        target = self._target(frame)
         named, chosen, excluded = (
             find_columns(frame, x, self.file)
             for x in (self.categorical, self.columns, self.exclude)
@@ -68,8 +81,28 @@ class TargetTable(Table):
         texts = [x for x in chosen or frame.columns if _holds_categories(frame[x], bool(chosen))]
         inputs = [name for name in (*texts, *named) if name not in left_out]
         is_class = self._has_classes(frame, target, target in named)
-        return context_levels(frame, [], inputs, self.file) | context_levels(
-            frame, [target], [target] * is_class, self.file
+        levels = context_levels(frame, [], inputs, self.file)
+        if levels:
+            notify(f"{self.file}: took {listed(list(levels))} as categories.")
+        levels |= context_levels(frame, [target], [target] * is_class, self.file)
+        for name, own in levels.items():
+            if own and name not in named:
+                self._check_spellings(name, own, name == target)
+            if own and pd.notna(numbers := pd.to_numeric(own, errors="coerce")).all():
+                levels[name] = [own[at] for at in numbers.argsort()]
+        return levels
+
+    def _check_spellings(self, name: str, levels: list[str], is_target: bool) -> None:
+        folded = Counter(map(str.casefold, levels))
+        if doubtful := [level for level in levels if folded[level.casefold()] > 1]:
+            doubt = "may be spellings of one value. Write them alike"
+        elif doubtful := [level for level in levels if is_target and level.casefold() in UNKNOWN]:
+            doubt = "may stand for a missing target. Leave those cells empty"
+        else:
+            return
+        raise OcnodeError(
+            f"{self.file}: {listed(doubtful)} in '{name}' {doubt}, or take them as they are with "
+            f"'data.categorical=[{name}]'."
         )
 
     def _has_classes(self, frame: pd.DataFrame, target: str, is_named: bool) -> bool:
@@ -101,11 +134,11 @@ class TargetTable(Table):
     def fetch(self, split: str, indices: Tensor, share: slice, seed: int) -> tuple[Tensor, Tensor]:
         return super().fetch(split, indices, share, seed), indices[share]
 
-    def write_predictions(self, outputs: dict[str, Any], path: Path) -> None:
-        classes = self.description["context"][self.description["target"]]
-        super().write_predictions(
-            prediction_columns(classes, outputs) if classes else outputs, path
-        )
+    def write_predictions(self, outputs: dict[str, Any], path: Path) -> str | None:
+        classes = self.description["context"][self.description["target"]] or ()
+        columns = prediction_columns(classes, outputs) if classes else outputs
+        super().write_predictions(columns, path)
+        return f"The probability is that of '{classes[1]}'." if len(classes) == 2 else None
 
 
 def _holds_categories(column: pd.Series, is_chosen: bool) -> bool:
@@ -114,4 +147,6 @@ def _holds_categories(column: pd.Series, is_chosen: bool) -> bool:
         return False
     is_filled = len(filled) >= (1 - MAX_BLANK_SHARE) * len(column)
     most = min(MAX_CATEGORIES, len(filled) // ROWS_PER_CATEGORY)
-    return is_chosen or (is_filled and 2 <= filled.nunique() <= most)
+    if is_chosen or not (is_filled and 2 <= filled.nunique() <= most):
+        return is_chosen
+    return not filled.drop_duplicates().astype(str).str.match(DATE).all()

@@ -130,7 +130,9 @@ def main() -> None:
     for preset in options.only:
         results = []
         for method in (METHODS[0], *options.methods):
-            with ProcessPoolExecutor(1, get_context("fork")) as process:
+            with ProcessPoolExecutor(
+                1, get_context("spawn" if options.device != "cpu" else "fork")
+            ) as process:
                 results.append(process.submit(measure, options, preset, method).result())
             (seconds, memory, loss), first = results[-1], results[0]
             if abs(loss - first[2]) > 1e-2 * first[2]:

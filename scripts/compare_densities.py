@@ -5,8 +5,9 @@
 Every method gets the same array, and is scored in its units. Ours has default settings, and its
 clock runs during validation. Theirs counts only the time in which the processor trains them, and
 validation picks their weights. Each peer first tries every one of `SETTINGS` for a sixteenth of
-the time, and the best then gets all of it. Short trials favour narrow networks, so the leading
-peer's best wide setting gets all of it too. A repeated command keeps what is finished.
+the time, and doubles the highest rate while that helps. The best then gets all of the time. Short
+trials favour narrow networks, so the leading peer's best wide setting gets all of it too. A
+repeated command keeps what is finished.
 """
 
 import argparse
@@ -85,7 +86,14 @@ def fit_peers(names: list[str], parts: list[Tensor], seconds: float, folder: Pat
         return json.loads(file.read_text())
 
     def best(name: str, settings: list[tuple]) -> dict:
-        chosen = min(settings, key=lambda setting: fitted(name, setting, seconds / 16, 1)["val"])
+        def trial(setting: tuple) -> float:
+            return fitted(name, setting, seconds / 16, 1)["val"]
+
+        chosen = min(settings, key=trial)
+        while chosen[2] >= RATES[-1] and trial(bolder := (*chosen[:2], 2 * chosen[2])) < trial(
+            chosen
+        ):
+            chosen = bolder
         return fitted(name, chosen, seconds, 10)
 
     fits = {name: best(name, SETTINGS) for name in names}

@@ -57,7 +57,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--out", type=Path, default=Path("runs/methods"))
     options, keys = parser.parse_known_args()
-    presets = {name: keys for name in options.on}
+    presets = dict.fromkeys(options.on, keys)
     if options.mnist:
         presets["mnist_dense"] = [f"data.path={options.mnist}", *DIGITS.split(), *keys]
 

@@ -1,3 +1,4 @@
 # @package model.optimizer
 class_path: ocnode.training.msa.MSA
 penalty: 0.0
+lr: 0.002

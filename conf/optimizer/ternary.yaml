@@ -1,2 +1,3 @@
 # @package model.optimizer
 class_path: ocnode.training.msa.QuantisedMSA
+lr: 0.01

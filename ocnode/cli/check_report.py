@@ -44,8 +44,8 @@ def faults(audit: Audit) -> list[str]:
     elif not own.passes:
         found.append(
             f"{own.name}'s gradient has a relative error of {own.error:.2g}, above "
-            f"{GRADIENT_TOLERANCE:g}. Take more model.steps or tighter tolerances, or use "
-            "gradient=recompute."
+            f"{GRADIENT_TOLERANCE:g}. Take more model.steps, cycles or rounds, or tighter "
+            "tolerances, or use gradient=recompute."
         )
     found += [
         f"Shorter steps move {name} by {move.change:.2g}, above {move.allowed:.2g}, so the "

@@ -14,6 +14,7 @@ from ocnode.cli.presets import Config
 from ocnode.cli.summary import print_metrics, shown
 from ocnode.errors import OcnodeError, notify
 from ocnode.files import write_file
+from ocnode.numerics import Backprop, Recompute
 from ocnode.training.budget import Budget, seconds
 from ocnode.training.checkpoints import Checkpoints
 from ocnode.training.folder import RunFolder, environment
@@ -75,6 +76,8 @@ class Fit:
     def _default_folder(self) -> str:
         """Named after the settings, so that the same command resumes and another does not clash."""
         settings = [identity(self.config), self.config["data"], self._limits(self.config)]
+        if type(self.task.solver.gradient) not in (Backprop, Recompute):  # which are exact
+            settings.append(self.config["model"]["init_args"]["gradient"])
         name = Path(self.session.request.preset or "run").stem
         return str(Path("runs", f"{name}-{digest(settings)}").resolve())
 

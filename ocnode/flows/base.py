@@ -78,7 +78,9 @@ class _Search:
         assert model.reference
         self.model, self.states = model, _States(model, train, is_carried)
         start = model.scaled(held_out)
-        self.judges, self.divergence = model.traced(start) if is_carried else (start, 0 * start[:, 0])
+        self.judges, self.divergence = (
+            model.traced(start) if is_carried else (start, 0 * start[:, 0])
+        )
         self.growth = Growth(self.states, len(self.states.order), start.shape[1], model.field.held)
         self.kept = model.reference.components
         self.scores, self.means = self._score(self.kept), list[float]()

@@ -17,7 +17,7 @@ from ocnode.numerics.paired import Reversible
 from ocnode.numerics.precision import current_precision
 from ocnode.numerics.reversal import Tape
 from ocnode.numerics.schemes import Scheme, added
-from ocnode.numerics.types import Args, Costs, Dynamics, Solution, Step, Stepper, Wrapper
+from ocnode.numerics.types import Args, Dynamics, Solution, Step, Stepper, Wrapper
 
 
 class Stepping(NamedTuple):
@@ -41,7 +41,7 @@ class Stepping(NamedTuple):
         """The plain loop from node to node, with the scheme's own stepper or with `step`."""
         step, (z, args) = step or self.stepper(), self.scheme.lift(times, z, args)
         states, rates, step_costs = [], [], []
-        totals: Costs = {}
+        first, totals = z, dict[str, Tensor]()
         for node, (start, end) in enumerate(pairwise(times.unbind())):
             after, costs, rate = step(start, end, z, args)
             if node in keep:
@@ -49,12 +49,21 @@ class Stepping(NamedTuple):
                 rates.append(rate)
                 step_costs.append(costs)
             z, totals = after, added(totals, costs)
+        self.scheme.verify(first, z, times[-1])
         return Solution(list(map(self.scheme.lower, [*states, z])), totals, rates, step_costs)
 
     def batch(self, starts: Tensor, ends: Tensor, states: Tensor, args: Args) -> Step:
         """Steps that do not wait for each other, along a leading axis of all but the arguments."""
         if len(states) > 1 and not self.scheme.iterates:
-            return torch.vmap(self.stepper(), (0, 0, 0, None))(starts, ends, states, args)
+            try:
+                return torch.vmap(self.stepper(), (0, 0, 0, None))(starts, ends, states, args)
+            except RuntimeError as error:
+                if "vmap" not in str(error):
+                    raise
+                raise OcnodeError(
+                    "This method takes many steps as one batch, so the field can't draw random "
+                    f"numbers, branch on values or change a tensor. Use Backprop. ({error})"
+                ) from error
         steps = [self.stepper()(*own, args) for own in zip(starts, ends, states, strict=True)]
         return pytree.tree_map(lambda *parts: torch.stack(parts), *steps)
 

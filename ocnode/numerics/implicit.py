@@ -69,14 +69,15 @@ class BackwardEuler(Scheme):
         epsilon, value = torch.finfo(y.dtype).eps, residual(y)
 
         def slope(direction: Tensor) -> Tensor:
-            size = epsilon**0.5 * (y.norm() or 1.0)
+            # No entry moves by more than its own last digits, however small it is.
+            size = epsilon**0.5 / (direction.abs() / _sizes(y)).max()
             return (residual(y + size * direction) - value) / size
 
         for _ in range(self.iterations):
             if not value.isfinite().all():
                 break
             change, left = minimal_residual(slope, -value, FORCING * value.norm())
-            is_small = change.abs() <= epsilon ** (2 / 3) * (y.abs() + y.abs().mean())
+            is_small = change.abs() <= epsilon ** (2 / 3) * _sizes(y)
             if is_small.all() and left.norm() <= value.norm() / 2:
                 return y + change
             for share in (0.5**power for power in range(HALVINGS)):
@@ -121,6 +122,10 @@ def minimal_residual(apply: Map, b: Tensor, tolerance: Tensor) -> tuple[Tensor, 
         # A residual that has hardly changed would give the same direction again.
         direction = b if b.norm() < 0.9 * before else image
     return x, b
+
+
+def _sizes(y: Tensor) -> Tensor:
+    return y.abs() + (torch.finfo(y.dtype).eps ** 0.5 * y.abs().max() or 1.0)
 
 
 def _failure(equation: str, residual: Tensor, t: Tensor) -> SolveError:

@@ -6,7 +6,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from ocnode.errors import OcnodeError
+from ocnode.errors import OcnodeError, SolveError
+from ocnode.numerics.faults import locate
 from ocnode.numerics.interpolation import interpolate
 from ocnode.numerics.schemes import Midpoint, Scheme, quadrature
 from ocnode.numerics.types import Args, Dynamics, Step
@@ -54,6 +55,8 @@ class Reversible(Scheme):
 
     Args:
         coupling: λ. Less damps the difference of the copies, and magnifies rounding in reverse.
+        tolerance: The share of the state's size by which the copies may part, or None. Where the
+            solution decays as e^(−rt), their difference grows as e^(rt).
     """
 
     order: ClassVar[int] = 2
@@ -61,6 +64,7 @@ class Reversible(Scheme):
     lifts: ClassVar[bool] = True
 
     coupling: float = 0.999
+    tolerance: float | None = 0.01
 
     def __post_init__(self) -> None:
         if not 0 < self.coupling <= 1:
@@ -75,6 +79,15 @@ class Reversible(Scheme):
         y = ahead.state + self.coupling * (y - z)
         z = z + (y - Midpoint().step(field, end, start, y, args).state)
         return ahead._replace(state=torch.stack([y, z]))
+
+    def verify(self, first: Tensor, last: Tensor, time: Tensor) -> None:
+        gap = (last[0] - last[1]).detach().abs()
+        if self.tolerance and gap.norm() > self.tolerance * (first[0].norm() + last[0].norm()):
+            raise SolveError(
+                "The reversible scheme's two copies of the state have parted",
+                "The field damps too strongly for it. Take more steps or another scheme.",
+                *locate(gap, time),
+            )
 
     def undo(self, field: Dynamics, start: Tensor, end: Tensor, z: Tensor, args: Args) -> Tensor:
         """The pair from which `step` came to this one."""

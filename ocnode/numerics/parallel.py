@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Container
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ocnode.errors import OcnodeError
+from ocnode.errors import OcnodeError, SolveError
 from ocnode.numerics.chain import Chain
 from ocnode.numerics.gradients import GradientMethod, Stepping, refuse_captured, separate
 from ocnode.numerics.precision import current_precision
@@ -82,8 +83,10 @@ class LayerParallel(GradientMethod):
             return list(chain.total(entries).unbind()) if nodes else []
 
         costs = {name: gathered(cost, nodes) for name, cost in steps.costs.items()}
+        kept = gathered(states, [*nodes, count])
+        stepping.scheme.verify(start, kept[-1], clock[-1])
         return Solution(
-            [stepping.scheme.lower(state) for state in gathered(states, [*nodes, count])],
+            list(map(stepping.scheme.lower, kept)),
             {name: chain.total(cost.sum(0)) for name, cost in steps.costs.items()},
             gathered(steps.rate, nodes),
             [{name: costs[name][at] for name in costs} for at in range(len(nodes))],
@@ -121,19 +124,25 @@ class Multigrid(LayerParallel):
     def iterate(self, recurrence: Recurrence) -> None:
         if recurrence.length <= self.coarsening:
             return recurrence.solve()
-        self._guess(recurrence)
-        if self.cycles is not None:
-            for _ in range(self.cycles):
+        with suppress(SolveError):  # of a long step, which the serial solve never takes
+            self._guess(recurrence)
+            for _ in range(self.cycles or 0):
                 self._cycle(recurrence)
-            return None
+            if self.cycles is not None or self._converges(recurrence):
+                return None
+        return recurrence.solve()
+
+    def _converges(self, recurrence: Recurrence) -> bool:
         tolerance, before = torch.finfo(recurrence.states.dtype).eps ** 0.75, torch.inf
         for _ in range(MAX_CYCLES):
-            if (residual := recurrence.relative(self._cycle(recurrence))) <= tolerance:
-                return None
-            if not residual < before:
+            # A residual would look small beside states that a coarse grid has blown up.
+            states = recurrence.states.clone()
+            self._cycle(recurrence)
+            change = recurrence.relative(recurrence.states - states)
+            if not tolerance < change < before:
                 break
-            before = residual
-        return recurrence.solve()
+            before = change
+        return change <= tolerance
 
     def _guess(self, fine: Recurrence) -> None:
         if fine.length <= self.coarsening:
@@ -143,23 +152,18 @@ class Multigrid(LayerParallel):
         fine.states[places] = coarse.states
         fine.sweep(places, arrives=False)
 
-    def _cycle(self, fine: Recurrence) -> Tensor:
-        """Returns the residual after relaxing."""
+    def _cycle(self, fine: Recurrence) -> None:
         if fine.length <= self.coarsening:
-            fine.solve()
-            return fine.states[:0]
+            return fine.solve()
         places = fine.every(self.coarsening)
         fine.sweep(places)
         fine.chain.exchange(fine.states)
         coarse = fine.coarsened(places, self.coarsening)
         fine.sweep(places)
-        arrivals = fine.states[places[1:]]
-        residual = arrivals - coarse.states[1:]
-        coarse.forcing = arrivals - coarse.stepped(coarse.every(1)[:-1])
+        coarse.forcing = fine.states[places[1:]] - coarse.stepped(coarse.every(1)[:-1])
         self._cycle(coarse)
         fine.states[places] = coarse.states
         fine.sweep(places, arrives=False)
-        return residual
 
 
 @dataclass(frozen=True)

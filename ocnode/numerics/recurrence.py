@@ -58,8 +58,8 @@ class Recurrence:
         self.sweep(self.every(max(len(self.forcing), 1)))
         self.chain.send(self.states[-1])
 
-    def relative(self, residual: Tensor) -> float:
+    def relative(self, change: Tensor) -> float:
         """Its root mean square over that of the states, on all ranks together."""
-        sizes = torch.stack([x.abs().square().mean() for x in (residual, self.states)])
+        sizes = torch.stack([x.abs().square().mean() for x in (change, self.states)])
         miss, size = self.chain.total(sizes).tolist()
-        return (miss / (size or 1)) ** 0.5
+        return (miss / (size or 1)) ** 0.5 if size < torch.inf else torch.inf

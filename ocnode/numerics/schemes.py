@@ -48,6 +48,9 @@ class Scheme(ABC):
         """The solution, within the state of its steps."""
         return z[0] if self.lifts else z
 
+    def verify(self, first: Tensor, last: Tensor, time: Tensor) -> None:  # noqa: B027
+        """Raise `SolveError` if the lifted ends of a solve show that it went astray."""
+
 
 class RungeKutta(Scheme):
     r"""An explicit Runge–Kutta method, given by its table.

@@ -37,4 +37,9 @@ def divided_by_layers(solver: Solver, trainer: Trainer) -> Solver:
             f"{type(gradient).__name__} takes one step after another, so trainer=layers has "
             "nothing to divide. Choose gradient=multigrid or gradient=split, without MSA."
         )
+    if solver.scheme.iterates:
+        raise OcnodeError(
+            f"A step of {type(solver.scheme).__name__} may fail on one rank while the others wait "
+            "for its state. Choose an explicit, fixed scheme, or another trainer."
+        )
     return replace(solver, gradient=gradient)

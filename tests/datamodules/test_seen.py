@@ -36,3 +36,11 @@ def test_rows_that_the_weights_learnt_from_are_never_held_out(ocnode):
     assert (
         "Nothing is left" in ocnode("test", "--run", "second", "data.path=seen.csv", status=1).err
     )
+
+
+def test_a_coarse_tables_rare_values_stay_in_new_data(ocnode):
+    for seed, name in enumerate(("table.csv", "new.csv")):
+        rows = np.random.default_rng(seed).poisson(3, (400, 2))
+        pd.DataFrame(rows, columns=["a", "b"]).to_csv(name, index=False)
+    ocnode(*FIT, "run_dir=run")
+    assert "on 400 samples" in ocnode("test", "--run", "run", "data.path=new.csv").out

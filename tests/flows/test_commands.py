@@ -84,6 +84,22 @@ def test_a_category_without_training_rows_is_unknown_and_the_context_keeps_its_o
     assert "have the context ['c', 'site']" in swapped.err
 
 
+def test_a_flow_that_only_bends_flat_clusters_is_left_out_and_stays_so(ocnode):
+    rng = np.random.default_rng(0)
+    along, line = rng.normal(size=3000), rng.integers(3, size=3000)
+    write(x=along, y=(line - 1) * along + 3 * line + 1e-3 * rng.normal(size=3000))
+    assert "leaves the flow out" in ocnode(*QUICK, "trainer.max_steps=40").err
+    model, rows = load("run"), pd.read_csv("own.csv")
+    before = model.log_prob(rows)
+    assert -before.mean() == pytest.approx(math.log(3 * 2 * math.pi * math.e * 1e-3), abs=0.2)
+    torch.testing.assert_close(
+        model.from_base(model.to_base(rows)).float(), model.rows(rows).float(), atol=1e-3, rtol=0
+    )
+    for weight in model.field.parameters():
+        weight.data.normal_()
+    assert model.log_prob(rows).equal(before) and result("run")["metrics"]["val/steps"] == 0
+
+
 def test_a_bounded_column_stays_inside_and_integrates_to_one(ocnode):
     share = np.random.default_rng(0).beta(0.8, 2, 1000)
     write(share=np.append(share, [0, 1]))

@@ -54,3 +54,10 @@ def test_polynet_is_the_inverse_cut_off_after_its_square():
     A, z = torch.randn(3, 3), torch.randn(2, 3)
     found = integrate(lambda t, z: z @ A, z, [0, 0.5], steps=1, scheme=PolyNet())[-1]
     assert_close(found, z + z @ A / 2 + z @ A @ A / 4)
+
+
+@pytest.mark.parametrize("dtype, large", [(torch.float32, 1e3), (torch.float64, 1e9)])
+def test_a_small_entry_beside_a_large_one_has_its_own_root(dtype, large):
+    z0, rates = torch.tensor([large, 1.0], dtype=dtype), torch.tensor([0.0, 100.0])
+    end = integrate(lambda t, z: -rates * z**2, z0, [0, 1], steps=1, scheme=BackwardEuler())[-1]
+    assert end.tolist() == pytest.approx([large, (401**0.5 - 1) / 200], rel=1e-4)

@@ -71,3 +71,10 @@ def test_a_way_back_that_is_lost_is_an_error():
     solve = partial(integrate, scheme=Reversible(coupling=0.5), gradient=Recompute())
     with pytest.raises(SolveError, match="did not lead back"):
         solve(lambda t, z: z.sin(), z0, [0, 1]).sum().backward()
+
+
+def test_copies_that_part_on_a_damped_field_are_an_error():
+    solve = partial(integrate, lambda t, z: -10 * (z - 1), torch.zeros(2), scheme=Reversible())
+    assert solve([0, 0.3])[-1, 0] == pytest.approx(0.9502, abs=1e-3)
+    with pytest.raises(SolveError, match="have parted"):
+        solve([0, 2])

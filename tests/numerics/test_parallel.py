@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 from layered import field, solve_on_a_rank, solved
@@ -11,6 +13,7 @@ from ocnode.numerics import (
     Backprop,
     BackwardEuler,
     Dopri5,
+    Euler,
     Midpoint,
     Multigrid,
     Multistep,
@@ -81,5 +84,14 @@ def test_what_cannot_be_differentiated_is_refused():
     z, captured = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
     with pytest.raises(OcnodeError, match="not among its arguments"):
         integrate(lambda t, z: captured * z, z, [0, 1], gradient=Multigrid())
+    with pytest.raises(OcnodeError, match="random numbers"):
+        integrate(lambda t, z: torch.dropout(z, 0.5, True), z, [0, 1], gradient=Multigrid())
     with pytest.raises(OcnodeError, match="solves no equation"):
         integrate(lambda t, z: z, z, [0, 1], scheme=Multistep(), gradient=Adjoint())
+
+
+@pytest.mark.parametrize("scheme", [Euler(), Dopri5(max_steps=8)])
+def test_a_coarse_grid_that_blows_up_or_fails_is_not_taken_for_converged(scheme):
+    z0, field = torch.ones(2).double().requires_grad_(), lambda t, z: -200 * (z - t.cos())
+    solve = partial(integrate, field, z0, [0, 1], steps=256, scheme=scheme)
+    assert_close(solve(gradient=Multigrid()), solve(), rtol=1e-5, atol=0)

@@ -55,17 +55,39 @@ def test_text_is_classified_and_may_be_all_that_there_is(ocnode, plants):
     assert ((out["probability"] > 0.5) == out["rich"]).all()
 
 
+def test_dates_unlabelled_rows_and_changing_categories_do_no_harm(ocnode, plants):
+    dose = pd.Series(np.where(plants["soil"] == "sand", 10, 5)).where(plants["id"] < 200)
+    day = [f"2020-01-{1 + at % 9:02}" for at in range(500)]
+    (frame := plants[["soil", "light"]].assign(day=day, dose=dose)).to_csv("plants.csv")
+    said = ocnode(*TABLE, "data.target=dose", "trainer.max_steps=30").err
+    assert "300 rows without a target" in said
+    assert (load("run").columns, load("run").classes) == (["light", "soil"], ["5", "10"])
+
+    frame.assign(soil=["peat", *frame["soil"][1:]]).to_csv("new.csv")
+    told = ocnode("predict", "--run", "run", "data.path=new.csv", "--out", "out.csv")
+    assert "'peat'" in told.err and "that of '10'" in told.out
+    assert pd.read_csv("out.csv")["prediction"].isna().tolist() == [True] + [False] * 499
+
+    frame[frame["soil"] != "clay"].to_csv("plants.csv")
+    keys = ("data.target=dose", "trainer.max_steps=1", "model.optimizer.lr=1e-9", "init_from=run")
+    ocnode(*TABLE, *keys, "run_dir=more")
+    assert result("more")["metrics"]["test/accuracy"] == 1
+
+
 @pytest.mark.parametrize(
     "keys, fault",
     [
         ((), "data.target=NAME"),
         (("data.target=grade",), "classes or quantities"),
+        (("data.target=said",), "spellings of one value"),
+        (("data.target=known", "data.exclude=said"), "missing target"),
         (("data.target=soil", "data.classify=false"), "no numbers"),
         (("data.target=height", "data.columns=[light,height]"), "is the target"),
     ],
 )
 def test_an_unclear_target_is_refused(ocnode, plants, keys, fault):
-    plants.assign(grade=plants["id"] % 4).to_csv("plants.csv", index=False)
+    doubtful = {"said": ["Yes", "yes", "no", "no"] * 125, "known": ["a", "b", "a", "NA"] * 125}
+    plants.assign(grade=plants["id"] % 4, **doubtful).to_csv("plants.csv", index=False)
     assert fault in ocnode(*TABLE, *keys, status=1).err
 
 
