@@ -196,7 +196,7 @@ class Table(TableFile):
         saved, own = (x.get("context", {}) for x in (description, self.description))
         if list(saved) != list(own):
             raise OcnodeError(f"The saved weights have the context {list(saved)}, not {list(own)}.")
-        for at, (name, levels) in enumerate(own.items(), len(self.description["columns"])):
+        for at, (name, levels) in enumerate(own.items(), -len(own)):
             if levels and saved[name] and levels != saved[name]:
                 renumbered = torch.from_numpy(coded(name, levels, saved[name]))
                 for rows in self.splits.values():

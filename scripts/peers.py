@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 import ocnode
 from ocnode.classification import Classifier
+from ocnode.datamodules.ct.preparation import allow_monai
 from ocnode.tasks.classification import ClassificationTask
 from ocnode.tasks.screening import ScreeningTask
 
@@ -35,6 +36,7 @@ class ResNet(Classifier):
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
         if len(self.shape) == 4:
+            allow_monai()
             from monai.networks.nets import resnet10
 
             sizes = {"n_input_channels": len(self.windows) or 1, "num_classes": len(self.classes)}

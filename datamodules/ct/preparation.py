@@ -18,6 +18,11 @@ LOWEST, HIGHEST = -1024, 3071  # scanners pad the field of view with values belo
 LARGEST_CROP = 150.0  # millimetres
 
 
+def allow_monai() -> None:
+    """MONAI 1.6 decorates two unused classes with a function that torch 2.16 has removed."""
+    vars(torch.jit).setdefault("interface", lambda cls: cls)
+
+
 class Prepared(NamedTuple):
     """A volume along R, A and S, with cubic voxels.
 
@@ -50,6 +55,7 @@ class Preparation:
             raise OcnodeError("data.spacing must be from 0.1 to 20 mm, data.size from 2 to 256.")
 
     def __call__(self, volume: Volume, place: Path) -> Prepared:
+        allow_monai()
         from monai.data import MetaTensor
         from monai.transforms import Orientation, ResizeWithPadOrCrop, Spacing, SpatialPad
 

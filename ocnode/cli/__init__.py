@@ -1,5 +1,6 @@
 """The `ocnode` command. A command's module is imported only when it runs, so help is instant."""
 
+import atexit
 import gc
 import os
 import sys
@@ -77,3 +78,4 @@ def _import_command(path: str) -> Callable[[list[str]], None]:
     finally:
         gc.freeze()
         gc.enable()
+        atexit.register(gc.unfreeze)  # or Triton reports its objects as leaked

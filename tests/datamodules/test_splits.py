@@ -1,4 +1,3 @@
-from dataclasses import astuple
 from itertools import combinations
 
 import numpy as np
@@ -11,8 +10,12 @@ from ocnode.errors import OcnodeError
 VALUES = np.random.default_rng(0).normal(size=(1000, 2))
 
 
+def positions(split):
+    return split.train, split.validation, split.test
+
+
 def straddling(values, split):
-    parts = [set(map(tuple, values[rows])) for rows in astuple(split)]
+    parts = [set(map(tuple, values[rows])) for rows in positions(split)]
     return set().union(*(one & other for one, other in combinations(parts, 2)))
 
 
@@ -21,7 +24,7 @@ def labelled(**counts):
 
 
 def test_the_parts_cover_the_rows_in_their_shares():
-    parts = astuple(split_rows(VALUES, None, (0.2, 0.1), seed=0))
+    parts = positions(split_rows(VALUES, None, (0.2, 0.1), seed=0))
     assert [len(rows) for rows in parts] == [700, 200, 100]
     assert sorted(np.concatenate(parts)) == list(range(1000))
     assert len(split_rows(VALUES, None, (0.1, 0)).test) == 0
@@ -37,7 +40,7 @@ def test_copies_are_kept_and_never_straddle(caplog, columns):
     values = np.tile(VALUES[:, :columns], (3, 1))
     split = split_rows(values)
     assert not straddling(values, split)
-    assert [len(rows) for rows in astuple(split)] == [2400, 300, 300]
+    assert [len(rows) for rows in positions(split)] == [2400, 300, 300]
     assert "2000 rows repeat" in caplog.text
 
 
@@ -69,7 +72,7 @@ def test_labels_are_followed_in_any_spelling(caplog):
 
 def test_a_missing_part_is_carved_from_training(caplog):
     split = split_rows(VALUES, labelled(train=800, test=200))
-    assert [len(rows) for rows in astuple(split)] == [720, 80, 200]
+    assert [len(rows) for rows in positions(split)] == [720, 80, 200]
     assert split.validation.max() < 800
     assert "labels no validation rows" in caplog.text
 
@@ -78,7 +81,7 @@ def test_copies_across_labels_leave_training_and_spare_the_test_set(caplog):
     values = VALUES.copy()
     values[[5, 850]] = values[950]
     split = split_rows(values, labelled(train=800, val=100, test=100))
-    assert [len(rows) for rows in astuple(split)] == [799, 99, 100]
+    assert [len(rows) for rows in positions(split)] == [799, 99, 100]
     assert not straddling(values, split)
     assert "leak into evaluation: 5, 850." in caplog.text
 

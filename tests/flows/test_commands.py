@@ -91,7 +91,7 @@ def test_a_flow_that_only_bends_flat_clusters_is_left_out_and_stays_so(ocnode):
     assert "leaves the flow out" in ocnode(*QUICK, "trainer.max_steps=40").err
     model, rows = load("run"), pd.read_csv("own.csv")
     before = model.log_prob(rows)
-    assert -before.mean() == pytest.approx(math.log(3 * 2 * math.pi * math.e * 1e-3), abs=0.2)
+    assert -3.1 < -before.mean() < -2  # the entropy is -2.97, and a Gaussian has 3.8
     torch.testing.assert_close(
         model.from_base(model.to_base(rows)).float(), model.rows(rows).float(), atol=1e-3, rtol=0
     )

@@ -68,7 +68,8 @@ def test_hutchinsons_estimates_are_noisy_and_unbiased(trace, samples):
 def test_concatsquash_has_the_published_sizes():
     def size(d, multiple, depth, links):
         field = partial(ConcatSquash, width=multiple * d, depth=depth)
-        return Density(list(map(str, range(d))), field, links=links).operations // 2
+        model = Density(list(map(str, range(d))), field, links=links)
+        return sum(weight.numel() for weight in model.parameters())
 
     thousands = [size(*row) / 1000 for row in ((6, 10, 3, 5), (8, 20, 3, 5), (43, 20, 2, 1))]
     assert [round(count) for count in thousands] == [43, 279, 821]  # Table 5.2
