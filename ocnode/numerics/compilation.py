@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ocnode.errors import notify
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A first compilation takes about 30 s on two cores, and saves a third or more of each step.
 BREAK_EVEN_SECONDS = 150
@@ -34,7 +32,9 @@ def pays_off(seconds: float | None, steps: int | None) -> bool:
 
 
 @cache
-def compiled(function: Function, device: str, rewrite: bool = False) -> Function:
+def compiled[Function: Callable[..., Any]](
+    function: Function, device: str, rewrite: bool = False
+) -> Function:
     """`function` with fused kernels, replayed as a CUDA graph on a GPU.
 
     Arguments:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_any_only
 
 from ocnode.errors import OcnodeError, SolveError
-from ocnode.numerics.compilation import Function, compiled, compiles_natively
+from ocnode.numerics.compilation import compiled, compiles_natively
 from ocnode.numerics.gradients import Backprop, GradientMethod, Recompute, Stepping
 from ocnode.numerics.loop import Advance, Drive, march_natively
 from ocnode.numerics.schemes import RK4, Scheme
@@ -63,7 +63,7 @@ class Solver:
         """The nodes of `steps` equal steps, (steps + 1), with the type and device of `like`."""
         return torch.linspace(start, end, self.steps + 1, dtype=like.dtype, device=like.device)
 
-    def fused(self, function: Function, like: Tensor) -> Function:
+    def fused[Function: Callable[..., Any]](self, function: Function, like: Tensor) -> Function:
         """`function`, compiled for the device of `like` if this solver compiles."""
         return compiled(function, like.device.type, self.rewrite) if self.compile else function
 
