@@ -33,7 +33,7 @@ def recorded(file: Path) -> pd.DataFrame | None:
 def earlier_parts(rows: Tensor, earlier: pd.DataFrame) -> Tensor:
     """The part that each row had, and TEST for those that the weights never saw."""
     places = pd.Index(earlier["row"]).get_indexer(_hashes(rows))
-    return torch.from_numpy(np.append(earlier["part"].to_numpy(), TEST)[places])
+    return torch.from_numpy(np.append(earlier["part"].to_numpy(), np.int8(TEST))[places])
 
 
 def _hashes(rows: Tensor) -> np.ndarray:

@@ -113,7 +113,7 @@ def test_a_field_that_differentiates_inside_itself_works_once_allowed(ocnode):
         load("run")
     assert load("run", allow="mine").field.inner.out_features == 3
 
-    pd.read_csv("table.csv")[:20].to_csv("new.csv", index=False)
+    (pd.read_csv("table.csv")[:20] * 1.001).to_csv("new.csv", index=False)
     new = ("--run", "run", "--allow", "mine", "data.path=new.csv")
     ocnode("validate", *new)
     ocnode("test", *new)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ class Cache:
         with ExitStack() as stack:
             each: Any = map
             if (jobs := min(jobs, len(sources))) > 1:
-                pool = ProcessPoolExecutor(jobs, initializer=torch.set_num_threads, initargs=(1,))
+                pool = ProcessPoolExecutor(jobs, get_context("fork"), torch.set_num_threads, (1,))
                 stack.callback(pool.shutdown, cancel_futures=True)
                 each = pool.map
             quiet = not sys.stderr.isatty()

@@ -158,7 +158,7 @@ def _parse(
     if comments:
         notify(f"{path}: left out the comments in rows {listed(comments)}.")
     if mended:
-        rows = np.append(rows, list(mended))
+        rows = np.concatenate([rows, list(mended)])
         table = pa.concat_tables([table, pa.Table.from_pylist([*mended.values()], table.schema)])
         table, rows = table.take(np.argsort(rows)), np.sort(rows)
 

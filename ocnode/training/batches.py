@@ -114,6 +114,7 @@ def loader(batches: Batches, workers: int, trainer: Trainer) -> DataLoader:
         sampler=None if batches.seed is None else _Onwards(trainer, len(batches)),
         collate_fn=_unchanged,
         num_workers=workers,
+        multiprocessing_context="fork" if workers else None,  # shares the data and the imports
         persistent_workers=workers > 0,
         worker_init_fn=_leave_process_group,
     )

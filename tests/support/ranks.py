@@ -7,7 +7,7 @@ import os
 import socket
 import sys
 import tempfile
-from multiprocessing import get_context, set_start_method
+from multiprocessing import get_context
 from pathlib import Path
 
 from runs import Outcome
@@ -50,7 +50,6 @@ def _run(rank, command, environment, logs):
 
     from ocnode.cli import main
 
-    set_start_method("fork", force=True)  # for the data loader, as in any other process
     os.environ.clear()
     os.environ.update(environment, RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
     rank_zero_only.rank = rank  # it was read on import

@@ -93,7 +93,10 @@ def test_the_extended_form_converges_where_the_basic_one_diverges(model):
 @pytest.mark.parametrize("levels", [2, 3])
 def test_quantised_weights_keep_their_levels_and_learn(levels):
     model = Predictor(dict.fromkeys("ab"), field=lambda d: MLP(d, 16, 1, 1.0), width=16).double()
-    losses = trained(model, QuantisedMSA(model.parameters(), levels=levels, memory=5), 60)
-    assert min(losses[-10:]) < 0.3 * losses[0]
+    optimizer, losses = QuantisedMSA(model.parameters(), levels=levels, memory=10), []
+    for rate in (0.01, 0.005, 0.002, 0.001):
+        optimizer.param_groups[0]["lr"] = rate
+        losses += trained(model, optimizer, 25)
+    assert losses[-1] < 0.3 * losses[0]
     for weight in (p for p in model.parameters() if p.ndim == 2 and min(p.shape) > 1):
         assert (weight / weight.max()).unique().tolist() == [-1, 0, 1][:: 4 - levels]
