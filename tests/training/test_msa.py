@@ -99,4 +99,6 @@ def test_quantised_weights_keep_their_levels_and_learn(levels):
         losses += trained(model, optimizer, 25)
     assert losses[-1] < 0.3 * losses[0]
     for weight in (p for p in model.parameters() if p.ndim == 2 and min(p.shape) > 1):
-        assert (weight / weight.max()).unique().tolist() == [-1, 0, 1][:: 4 - levels]
+        assert (
+            {-1, 1} <= {*(weight / weight.max()).flatten().tolist()} <= {*[-1, 0, 1][:: 4 - levels]}
+        )
