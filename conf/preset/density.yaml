@@ -4,6 +4,7 @@ defaults:
   - /preset/_flow
   - _self_
 
+default_epochs: 200  # a small table is overfitted long before
 model:
   bypass: true
 data:

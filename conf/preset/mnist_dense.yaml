@@ -9,6 +9,7 @@ model:
   steps: 2
   control_layers: 2
   optimizer:
+    lr: 0.002
     max_precondition_dim: 256
 data:
   class_path: ocnode.datamodules.pixels.Pixels

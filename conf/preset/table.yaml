@@ -4,5 +4,6 @@ defaults:
   - /preset/_table
   - _self_
 
+default_epochs: 200  # a small table is overfitted long before
 data:
   class_path: ocnode.datamodules.targets.TargetTable

@@ -41,7 +41,9 @@ class Fit:
         self.config["run_dir"] = self.config["run_dir"] or self._default_folder()
         self.folder = RunFolder(self.config["run_dir"])
         settings = session.config_init.trainer
-        self.budget = Budget(self.config["default_steps"], *(settings[k] for k in BUDGET_KEYS))
+        limits = {key: settings[key] for key in BUDGET_KEYS}
+        limits |= {key: self.config[key] for key in ("default_steps", "default_epochs")}
+        self.budget = Budget(**limits)
         self.task.budget = self.budget
         self.interval = seconds(self.config["checkpoint_every"], "checkpoint_every")
         self.fingerprint = self.data.fingerprint()

@@ -80,6 +80,7 @@ class Session(LightningCLI):
         add("--seed", "--seed_everything", type=int, default=0, help="Seeds weights and batches.")
         add("--init_from", type=str | None, help="A run or checkpoint whose weights to start from.")
         add("--default_steps", type=int | None, help="The budget, if the trainer sets no limit.")
+        add("--default_epochs", type=int | None, help="Shortens that default for small data.")
         add("--checkpoint_every", type=str, default="2m", help="The longest time between saves.")
         parser.add_class_arguments(Wandb, "wandb")
 

@@ -51,7 +51,7 @@ class Budget(Callback):
     """Ends training at the first limit reached, and asks for validation on the way and at the end.
 
     All ranks follow one clock, and so decide alike. Its arguments are the Trainer's keys of the
-    same names. `default_steps` applies when they set no limit.
+    same names. `default_steps` and `default_epochs` apply when they set no limit.
     """
 
     def __init__(
@@ -62,12 +62,14 @@ class Budget(Callback):
         max_time: Duration | None = None,
         val_check_interval: float | Duration | None = None,
         check_val_every_n_epoch: int | None = None,
+        default_epochs: int | None = None,
     ) -> None:
         self.max_steps = _limit(max_steps, "trainer.max_steps")
         self.max_epochs = _limit(max_epochs, "trainer.max_epochs")
         self.max_seconds = inf if max_time is None else seconds(max_time, "trainer.max_time")
         if min(self.max_steps, self.max_epochs, self.max_seconds) == inf:
             self.max_steps = _limit(default_steps, "default_steps")
+            self.max_epochs = _limit(default_epochs, "default_epochs")
             if self.max_steps == inf:
                 raise OcnodeError("Give trainer.max_steps, trainer.max_epochs or trainer.max_time.")
         self.check_epochs = _limit(check_val_every_n_epoch, "trainer.check_val_every_n_epoch")

@@ -70,6 +70,7 @@ def test_a_time_limit_leaves_room_for_a_long_last_validation_and_counts_it(ocnod
     ("keys", "checks"),
     [
         (["default_steps=60"], [25, 50, 60]),
+        (["default_steps=60", "default_epochs=10"], [25, 30]),
         (["trainer.max_epochs=2"], [6]),
         (["trainer.max_epochs=3", "trainer.max_steps=7"], [7]),
         (["trainer.max_epochs=2", "trainer.accumulate_grad_batches=2"], [4]),
