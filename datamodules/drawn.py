@@ -10,6 +10,8 @@ from ocnode.datamodules.table import Table
 from ocnode.errors import OcnodeError
 from ocnode.training.batches import derive_seed
 
+MAX_ROWS = 20_000_000
+
 
 class Drawn(Table):
     """Endless training rows, and fixed ones in `splits`. New data may still be a table.
@@ -24,6 +26,7 @@ class Drawn(Table):
         super().__init__(path, **kwargs)
         if resample_every < 1:
             raise OcnodeError(f"data.resample_every must be at least 1, not {resample_every}.")
+        check_counts(batch=self.batch_size)
         self.steps_per_draw = resample_every
 
     def draw(self, split: str, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -32,6 +35,7 @@ class Drawn(Table):
 
     def fix_splits(self, **counts: int) -> None:
         """Draw that many rows for each split, the same whatever the run's seed."""
+        check_counts(**counts)
         self.splits = {name: self.drawn(name, n, derive_seed(name)) for name, n in counts.items()}
 
     def size(self, split: str) -> int:
@@ -44,3 +48,9 @@ class Drawn(Table):
 
     def drawn(self, split: str, n: int, seed: int) -> Tensor:
         return torch.from_numpy(self.draw(split, n, np.random.default_rng(seed)))
+
+
+def check_counts(**counts: int) -> None:
+    for name, count in counts.items():
+        if count > MAX_ROWS:
+            raise OcnodeError(f"{count:,} {name} rows can't be drawn: the limit is {MAX_ROWS:,}.")

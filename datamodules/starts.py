@@ -12,7 +12,7 @@ from ocnode.control import Agents, Problem
 from ocnode.control.checks import check_problem, signature
 from ocnode.control.evaluation import clear_starts
 from ocnode.control.scene import checked_scene
-from ocnode.datamodules.drawn import Drawn
+from ocnode.datamodules.drawn import Drawn, check_counts
 from ocnode.errors import OcnodeError, notify
 from ocnode.tables import (
     TableFormat,
@@ -66,6 +66,7 @@ class _Starts(Drawn):
         if min(validation_starts, test_starts) < 1:
             raise OcnodeError("data.validation_starts and data.test_starts must be at least 1.")
         self.counts = {"val": validation_starts, "test": test_starts}
+        check_counts(**self.counts)
 
     def _draw_splits(self, recipe: dict[str, Any]) -> None:
         self.description = {"problem": recipe, "states": self.problem.state_names}

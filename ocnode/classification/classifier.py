@@ -16,6 +16,7 @@ from ocnode.nn import ControlLayers, DoubleSymmetric, Field
 from ocnode.nn.convolution import NORMALISATIONS, Normalisation, glorot_
 from ocnode.numerics import RK4, Scheme, Solver
 
+MAX_CHANNELS = 2048
 AIR, DENSE = -1000, 600  # the window of Hounsfield units that a model sees
 
 
@@ -60,9 +61,10 @@ class Classifier(nn.Module):
     ) -> None:
         super().__init__()
         channels, *size = shape
-        if not widths or min(*widths, stride) < 1:
+        if not widths or min(*widths, stride) < 1 or max(widths) > MAX_CHANNELS:
             raise OcnodeError(
-                "model.widths and model.stride must be positive, as in [16,32] and 2."
+                "model.widths and model.stride must be positive, as in [16,32] and 2, and no "
+                f"width above {MAX_CHANNELS}."
             )
         if min(size) < stride * 2 ** len(widths):
             raise OcnodeError(

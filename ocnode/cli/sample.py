@@ -24,6 +24,7 @@ from ocnode.tables.wording import listed
 from ocnode.tables.write import with_columns
 
 MAX_IMAGES = 10_000
+MAX_VALUES = 2**28
 
 
 def main(arguments: list[str]) -> None:
@@ -57,14 +58,24 @@ def _write_rows(model: Density, options: Namespace, generator: torch.Generator) 
     if options.context is None:
         if names := list(model.context.levels):
             raise OcnodeError(f"This density is conditional. Give {names} in --context FILE.")
-        write_table(model.table(model.sample(n := options.n or 1000, generator)), options.out)
+        _check_size(n := options.n or 1000, model.dimension)
+        write_table(model.table(model.sample(n, generator)), options.out)
         return f"{n} samples"
     check_not_input(options.out, [path := Path(options.context).expanduser()])
     context = _read_context(path, model.context.levels)
-    context = context.loc[context.index.repeat(n := options.n or 1)].reset_index(drop=True)
+    _check_size((n := options.n or 1) * len(context), model.dimension + context.shape[1])
+    context = context.loc[context.index.repeat(n)].reset_index(drop=True)
     samples = model.table(model.sample(len(context), generator, context))
     write_table(with_columns(context, dict(samples.items()), path), options.out)
     return f"{len(samples)} samples, {n} for each row of {path},"
+
+
+def _check_size(rows: int, columns: int) -> None:
+    if rows * columns > MAX_VALUES:
+        raise OcnodeError(
+            f"{rows:,} rows of {columns} columns are over the limit of {MAX_VALUES:,} values. "
+            "Write several files, each with its own --seed."
+        )
 
 
 def _write_images(model: Generator, options: Namespace, generator: torch.Generator) -> str:

@@ -7,8 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from ocnode.errors import OcnodeError
-from ocnode.nn.field import Field
+from ocnode.nn.field import Field, check_network
 from ocnode.numerics.types import Args, Costs
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -35,8 +34,7 @@ class ConcatSquash(Field):
         activation: Literal["softplus", "tanh"] = "softplus",
     ) -> None:
         super().__init__()
-        if min(dimension, width, depth) < 1:
-            raise OcnodeError("The network's dimension, width and depth must be positive.")
+        check_network(dimension, width, depth)
         sizes = [dimension, *[width] * depth, dimension]
         self.layers = nn.ModuleList(
             nn.ModuleList([nn.Linear(m, n), nn.Linear(1, n), nn.Linear(1, n, bias=False)])

@@ -3,8 +3,23 @@
 import torch
 from torch import Tensor, nn
 
+from ocnode.errors import OcnodeError
 from ocnode.numerics.precision import full_precision
 from ocnode.numerics.types import Args, Costs
+
+MAX_WEIGHTS = 2**28
+MAX_DEPTH = 256
+
+
+def check_network(dimension: int, width: int, depth: int) -> None:
+    """Refuse a dense network that is empty, or too large to train."""
+    if min(dimension, width, depth) < 1:
+        raise OcnodeError("The network's dimension, width and depth must be positive.")
+    if depth > MAX_DEPTH or depth * width**2 > MAX_WEIGHTS:
+        raise OcnodeError(
+            f"A width of {width} and a depth of {depth} are too large. The limits are "
+            f"{MAX_DEPTH} for the depth, and {MAX_WEIGHTS:,} for depth × width²."
+        )
 
 
 class Field(nn.Module):

@@ -7,8 +7,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ocnode.errors import OcnodeError
-from ocnode.nn.field import Field
+from ocnode.nn.field import Field, check_network
 from ocnode.numerics.precision import full_precision
 from ocnode.numerics.types import Costs
 
@@ -56,8 +55,7 @@ class MLP(Field):
     ) -> None:
         super().__init__()
         width = min(32 * round(1.5 * dimension**0.44), 1024) if width is None else width
-        if min(dimension, width, depth) < 1:
-            raise OcnodeError("The network's dimension, width and depth must be positive.")
+        check_network(dimension, width, depth)
         sizes = [dimension, *[width] * depth, dimension]
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(sizes))
         self.clock = nn.Parameter(torch.zeros(width, 1))

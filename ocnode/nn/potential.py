@@ -8,7 +8,7 @@ from torch.utils import _pytree as pytree
 
 from ocnode.errors import OcnodeError
 from ocnode.nn.activation import sigma_and_tanh, tanh
-from ocnode.nn.field import Field
+from ocnode.nn.field import Field, check_network
 from ocnode.numerics.precision import full_precision
 from ocnode.numerics.types import Costs
 
@@ -47,8 +47,9 @@ class Potential(Field):
         self, dimension: int, width: int = 64, depth: int = 1, rank: int = 10, gain: float = 1.0
     ) -> None:
         super().__init__()
-        if min(dimension, width, depth, rank) < 1:
-            raise OcnodeError("The potential's dimension, width, depth and rank must be positive.")
+        check_network(dimension, width, depth)
+        if rank < 1:
+            raise OcnodeError("The potential's rank must be positive.")
         self.opening = nn.Linear(dimension + 1, width)
         self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
         self.w = nn.Parameter(torch.full((width,), float(gain)))

@@ -193,3 +193,19 @@ def test_a_toy_scores_a_table_of_points(ocnode):
     ocnode("predict", "--run", "run", "data.path=points.csv", "--out", "out.csv")
     expected = load("run").log_prob([[0, 0], [1, 1]]).numpy()
     assert pd.read_csv("out.csv")["log_prob"].values == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "moons model.field.width=1000000",
+        "moons field=potential model.field.depth=100000",
+        "moons data.rows=10000000000",
+        "moons data.batch_size=10000000000",
+        "corridor data.test_starts=10000000000",
+        "images data.path=small/pictures model.widths=[1000000]",
+    ],
+)
+def test_a_size_past_its_limit_is_refused_before_it_is_allocated(ocnode, keys):
+    said = ocnode("fit", "--preset", *keys.split(), status=1).err
+    assert "limit" in said or "above 2048" in said
