@@ -16,7 +16,7 @@ from fitting import fit
 from reporting import markdown
 
 # Short, since some methods are slow, and deep enough to have a coarse grid.
-DIGITS = "trainer.max_steps=500 model.steps=8 model.width=64 model.field.width=64"
+DIGITS = "trainer.max_steps=500 model.steps=8 model.width=64"
 ADAM = "optimizer=adam model.optimizer.lr=0.003"
 METHODS = {
     "backprop, SOAP": "",
@@ -66,7 +66,10 @@ def main() -> None:
         records.append({"method": method})
         for preset, shared in presets.items():
             run = options.out / preset / method.replace(",", "").replace(" ", "-")
-            found = scores(run, preset, [*shared, *METHODS[method].split()])
+            own = METHODS[method].split()
+            if preset == "mnist_dense" and "field=" not in METHODS[method]:
+                own.append("model.field.width=64")
+            found = scores(run, preset, [*shared, *own])
             records[-1] |= {f"{preset}, {name}": round(x, 2) for name, x in found.items()}
     print(markdown(pd.DataFrame(records)))
 
