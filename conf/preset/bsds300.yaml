@@ -6,6 +6,7 @@ defaults:
 
 model:
   base_effort: 3.0  # the mixture does most of the work
+  bypass: true
   dequantise: false  # the patches already are
 data:
   class_path: ocnode.datamodules.patches.Patches

@@ -30,7 +30,7 @@ def explain(error: BaseException, known_keys: Sequence[str] = ()) -> OcnodeError
 
 def unknown_key(key: str, known_keys: Sequence[str]) -> OcnodeError:
     close = [known for known in known_keys if known.endswith(f".{key}")]
-    close += get_close_matches(key, known_keys)
+    close += get_close_matches(key, set(known_keys) - {key})
     guess = f"Did you mean {close[0]}? " if close else ""
     return OcnodeError(f"There is no key {key}. {guess}--print_config lists every key.")
 

@@ -45,30 +45,45 @@ def fit_reference(model: Density, train: Tensor) -> None:
 
 @torch.no_grad()
 def fit_base(
-    model: Density, train: Tensor, held_out: Tensor, allowance: Allowance, may_bypass: bool
+    model: Density,
+    train: Tensor,
+    held_out: Tensor,
+    allowance: Allowance,
+    may_bypass: bool,
+    reserve: float = 0.0,
 ) -> None:
     """Fit growing mixtures to where the flow ends, and keep the last that held-out rows prefer.
 
     Arguments:
         train, held_out: Rows as `Density.rows` returns them; the second already dequantised.
-        may_bypass: Whether mixtures of the scaled rows compete too. A flow bends the flat clusters
-            that a mixture fits best.
+        may_bypass: Whether mixtures of the scaled rows compete too, at an equal cost. A flow bends
+            the flat clusters that a mixture fits best, and carrying many rows is dear.
+        reserve: The seconds that the fit may take in all, if those mixtures win.
     """
     assert model.base and not model.is_bypassed
     searches = [_Search(model, train, held_out, x) for x in (True, False)[: 1 + may_bypass]]
-    while growing := [search for search in searches if search.is_open]:
-        search = min(growing, key=lambda search: search.growth.size)
-        if not allowance.pays(search.operations):
-            break
-        search.step()
-        # Without the flow, more components gain more: a lead at equal size is not lost again.
-        if search is not searches[0] and _is_clear(search.scores - searches[0].scores):
-            searches = [search]
-    best = searches[0]
+    _grow(searches, allowance)
+    best = searches[-1] if _is_clear(searches[-1].scores - searches[0].scores) else searches[0]
+    if not best.states.is_carried:
+        allowance.seconds = max(allowance.seconds, reserve)
+        _grow([best], allowance)
     if best.is_open and best.means:
         best.polish(allowance)
     model.is_bypassed = not best.states.is_carried
     model.base.assign(best.kept)
+
+
+def _grow(searches: list["_Search"], allowance: Allowance) -> None:
+    """Step the search that will have cost the least, for as long as any can be paid for."""
+    while growing := [search for search in searches if search.is_open]:
+        growing.sort(key=lambda search: search.spent + search.operations)
+        if not (search := next((x for x in growing if allowance.pays(x.operations)), None)):
+            return
+        search.step()
+        first, last = searches[0], searches[-1]
+        # Without the flow, more components gain more: a lead at equal size is not lost again.
+        if last.growth.size <= first.growth.size and _is_clear(last.scores - first.scores):
+            searches = [last]
 
 
 class _Search:
@@ -82,7 +97,7 @@ class _Search:
             model.traced(start) if is_carried else (start, 0 * start[:, 0])
         )
         self.growth = Growth(self.states, len(self.states.order), start.shape[1], model.field.held)
-        self.kept = model.reference.components
+        self.kept, self.spent = model.reference.components, 0
         self.scores, self.means = self._score(self.kept), list[float]()
 
     @property
@@ -98,6 +113,7 @@ class _Search:
         return self.growth.operations + self.states.operations(self.growth.rows_needed)
 
     def step(self) -> None:
+        self.spent += self.operations
         scores = self._score(parts := self.growth.step())
         if _is_clear(scores - self.scores):
             self.kept, self.scores = parts, scores

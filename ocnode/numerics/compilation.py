@@ -1,5 +1,7 @@
 """The one place that decides when to compile."""
 
+import logging
+import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any, cast
@@ -40,6 +42,7 @@ def compiled[Function: Callable[..., Any]](
     Arguments:
         rewrite: Whether to use the forms in `kernels`, for code that was not laid out for a CPU.
     """
+    _quieten()
     if device == "cpu" and _has_compiler():
         if rewrite:
             return cast(Function, torch.compile(function, backend=_rewriting))
@@ -70,6 +73,7 @@ def native(function: Callable[..., Any], example: list[Tensor]) -> Callable[...,
     from torch.fx.experimental.proxy_tensor import make_fx
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+    _quieten()
     mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True, allow_non_fake_inputs=True)
     inputs = [mode.from_tensor(x.clone()) for x in example]
     options = {**CPU_OPTIONS, "cpp.min_chunk_size": 2**14}  # less is not worth waking a thread
@@ -79,6 +83,12 @@ def native(function: Callable[..., Any], example: list[Tensor]) -> Callable[...,
         graph.recompile()
         kernel: Any = compile_fx_inner(graph, inputs, cpp_wrapper=True, is_inference=True)
     return kernel.current_callable
+
+
+def _quieten() -> None:
+    """The compiler warns of its own calls, and of a CUDA toolkit that a CPU has no use for."""
+    warnings.filterwarnings("ignore", category=FutureWarning, module=r"torch\._inductor\.")
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
 
 
 def _rewriting(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:

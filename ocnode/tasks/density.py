@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 REFINEMENT = 4  # the most by which training may lag the grid of validation, or outgrow its own
 INTERIM = 0.12  # the most effort on the base for all validations before the last
+HEAD_START = 0.25  # the share of its time after which a flow that trails the mixture gives way
 
 
 class DensityTask(Task):
@@ -77,6 +78,7 @@ class DensityTask(Task):
         self.loss, self.adapts, self.least_steps = loss, adapt_steps, self.solver.steps
         self.dequantises, self.matching, self.bypasses = dequantise, matching, bypass
         self.closing_effort = base_effort if components else 0.0
+        self.gave_way = False
 
     def recipe(self, description: dict[str, Any]) -> dict[str, Any]:
         arguments = {
@@ -136,13 +138,18 @@ class DensityTask(Task):
         effort = effort if budget.used == 1 else min(effort, INTERIM) * recent
         trained = 3 * budget.step * data.batch_size * self.least_steps * model.operations
         # Finding the grid has taken some of the time, and will take about twice that again.
-        seconds = effort * budget.elapsed - 3 * (time.monotonic() - start) * (budget.used == 1)
-        limits = (inf, seconds) if budget.max_seconds < inf else (effort * trained, inf)
+        upkeep = 3 * (time.monotonic() - start)
+        left = (1 + self.closing_effort) * budget.max_seconds - budget.elapsed - upkeep
+        seconds = min(effort * budget.elapsed - upkeep * (budget.used == 1), left)
+        limits = (inf, seconds) if left < inf else (effort * trained, inf)
+        gives_way = left < inf and HEAD_START <= budget.used < 1 and not self.gave_way
         if self.settled:
             allowance = Allowance(*limits, lambda: bool(budget.signals.received))
-            fit_base(model, self.all_rows(data, "train"), rows, allowance, self.bypasses)
+            train, reserve = self.all_rows(data, "train"), left - upkeep if gives_way else 0.0
+            fit_base(model, train, rows, allowance, self.bypasses, reserve)
         parts, model.is_bypassed = broadcast((model.base.components.to("cpu"), model.is_bypassed))
         model.base.assign(parts)
+        self.gave_way |= gives_way and model.is_bypassed
         if self.settled and not model.is_bypassed:  # narrow components magnify the solver's errors
             self.settled = refine_grid(model, rows, max(model.steps // 2, self.least_steps))
 

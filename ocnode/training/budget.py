@@ -83,6 +83,7 @@ class Budget(Callback):
 
         self.step = self.checked_step = 0  # now, and at the latest validation
         self.elapsed = 0.0  # seconds of training, in all sittings, on the clock of rank 0
+        self.validated_at = 0.0  # that clock at the end of the latest validation
         self.start_up = 0.0  # the first step's seconds, mostly compilation: not scheduled
         self.stalls = Stalls()
         self.stepped = False  # whether the latest batch ended a step, or only added gradients
@@ -143,8 +144,9 @@ class Budget(Callback):
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         if not trainer.sanity_checking:
             self.checked_step = self.step
+            self.validated_at = self.agree(trainer)[0]
             if self.used == 1:  # no later step will count this validation's time
-                self.elapsed = self.agree(trainer)[0]
+                self.elapsed = self.validated_at
             self.stalls.observe(task.agreed_score(task.scores), task.schedule)
             trainer.should_stop |= self._has_stalled(task)
 

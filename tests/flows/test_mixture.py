@@ -1,12 +1,17 @@
+import math
+
 import numpy as np
 import pytest
 import torch
 from scipy import special, stats
 from torch.testing import assert_close
 
+from ocnode.flows import Density
+from ocnode.flows.base import Allowance, fit_base, fit_reference
 from ocnode.flows.growth import Growth
 from ocnode.flows.mixture import Components, Mixture
 from ocnode.flows.rosenblatt import from_normal, to_normal
+from ocnode.nn import MLP
 
 
 def mixture(dimension, size=3):
@@ -73,3 +78,16 @@ def test_a_saved_mixture_loads_at_its_own_size():
     saved, fresh, x = mixture(2), Mixture(2), torch.randn(4, 3).double()
     fresh.load_state_dict(saved.state_dict())
     assert fresh.log_prob(x).equal(saved.log_prob(x))
+
+
+def test_a_mixture_that_leads_without_the_flow_grows_on_the_reserve(monkeypatch):
+    monkeypatch.setattr("ocnode.flows.base.LEAST_OPERATIONS", 5e7)
+    rows = 20 * torch.randn(30, 2)[torch.randint(30, (4000,))] + torch.randn(4000, 2)
+    model, sizes = Density(["a", "b"], MLP, components=41), []
+    model.fit_scaling(rows := rows.double())
+    fit_reference(model, rows)
+    for reserve in (0, math.inf):
+        model.reset_base()
+        fit_base(model, rows[:3000], rows[3000:], Allowance(math.inf, 0, bool), True, reserve)
+        sizes.append(len(model.base.components.weight))
+    assert model.is_bypassed and sizes[0] < 10 < 25 < sizes[1]
