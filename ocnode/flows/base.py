@@ -22,12 +22,14 @@ class Allowance:
 
     def __init__(self, operations: float, seconds: float, is_ended: Callable[[], bool]) -> None:
         self.operations, self.seconds, self.is_ended = operations, seconds, is_ended
-        self.spent, self.start = 0.0, time.monotonic()
+        self.spent, self.start, self.first_paid = 0.0, time.monotonic(), 0.0
 
     def pays(self, operations: float) -> bool:
         """Whether these further operations fit in. If so, they count as spent."""
         total = self.spent + operations
-        foreseen = (time.monotonic() - self.start) * total / (self.spent or total)
+        now = time.monotonic()
+        self.first_paid = self.first_paid or now
+        foreseen = now - self.start + (now - self.first_paid) * operations / (self.spent or total)
         fits = total <= self.operations and foreseen <= self.seconds and not self.is_ended()
         if fits := fits or total <= LEAST_OPERATIONS:
             self.spent = total
@@ -67,7 +69,7 @@ def fit_base(
     if not best.states.is_carried:
         allowance.seconds = max(allowance.seconds, reserve)
         _grow([best], allowance)
-    if best.is_open and best.means:
+    if best.is_open and best.history:
         best.polish(allowance)
     model.is_bypassed = not best.states.is_carried
     model.base.assign(best.kept)
@@ -80,10 +82,10 @@ def _grow(searches: list["_Search"], allowance: Allowance) -> None:
         if not (search := next((x for x in growing if allowance.pays(x.operations)), None)):
             return
         search.step()
-        first, last = searches[0], searches[-1]
+        level = [*zip(searches[-1].history, searches[0].history, strict=False)]
         # Without the flow, more components gain more: a lead at equal size is not lost again.
-        if last.growth.size <= first.growth.size and _is_clear(last.scores - first.scores):
-            searches = [last]
+        if level and _is_clear(torch.sub(*level[-1])):
+            searches = searches[-1:]
 
 
 class _Search:
@@ -98,12 +100,12 @@ class _Search:
         )
         self.growth = Growth(self.states, len(self.states.order), start.shape[1], model.field.held)
         self.kept, self.spent = model.reference.components, 0
-        self.scores, self.means = self._score(self.kept), list[float]()
+        self.scores, self.history = self._score(self.kept), list[Tensor]()
 
     @property
     def is_open(self) -> bool:
-        growth, recent = self.growth, self.means[-PATIENCE:]
-        if recent and max(recent) < max(self.means) - OVERFITTED * self.model.dimension:
+        growth, means = self.growth, [scores.mean().item() for scores in self.history]
+        if means and max(means[-PATIENCE:]) < max(means) - OVERFITTED * self.model.dimension:
             return False
         return growth.size <= min(self.model.components, growth.rows // growth.dimension)
 
@@ -117,7 +119,7 @@ class _Search:
         scores = self._score(parts := self.growth.step())
         if _is_clear(scores - self.scores):
             self.kept, self.scores = parts, scores
-        self.means.append(scores.mean().item())
+        self.history.append(scores)
 
     def polish(self, allowance: Allowance) -> None:
         """Spend what would not pay for a larger mixture on the latest, for as long as it gains."""

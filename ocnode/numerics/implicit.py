@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, ClassVar
 
 import torch
@@ -70,14 +70,15 @@ class BackwardEuler(Scheme):
 
         def slope(direction: Tensor) -> Tensor:
             # No entry moves by more than its own last digits, however small it is.
-            size = epsilon**0.5 / (direction.abs() / _sizes(y)).max()
+            size = epsilon**0.5 / (direction.abs() / sizes).max()
             return (residual(y + size * direction) - value) / size
 
         for _ in range(self.iterations):
             if not value.isfinite().all():
                 break
+            sizes = _sizes(y)
             change, left = minimal_residual(slope, -value, FORCING * value.norm())
-            is_small = change.abs() <= epsilon ** (2 / 3) * _sizes(y)
+            is_small = change.abs() <= epsilon ** (2 / 3) * sizes
             if is_small.all() and left.norm() <= value.norm() / 2:
                 return y + change
             for share in (0.5**power for power in range(HALVINGS)):
@@ -125,7 +126,10 @@ def minimal_residual(apply: Map, b: Tensor, tolerance: Tensor) -> tuple[Tensor, 
 
 
 def _sizes(y: Tensor) -> Tensor:
-    return y.abs() + (torch.finfo(y.dtype).eps ** 0.5 * y.abs().max() or 1.0)
+    """Each entry's scale. One that is near 0 by chance has larger ones along every axis."""
+    sizes = torch.atleast_2d(y.abs())
+    along = reduce(torch.minimum, (sizes.amax(axis, keepdim=True) for axis in range(sizes.ndim)))
+    return along.view(y.shape) + (torch.finfo(y.dtype).eps ** 0.25 * sizes.max() or 1.0)
 
 
 def _failure(equation: str, residual: Tensor, t: Tensor) -> SolveError:

@@ -180,7 +180,7 @@ class Split(LayerParallel):
     """
 
     rounds: int = 1
-    coarsening: int = 4
+    coarsening: int = 2
 
     def __post_init__(self) -> None:
         if min(self.rounds, self.coarsening) < 1:
