@@ -45,7 +45,10 @@ METHODS = {
 def scores(run: Path, preset: str, keys: list[str]) -> dict[str, float]:
     if not (file := run.with_suffix(".json")).exists():
         start = time.thread_time()
-        accuracy = fit(run, preset, *keys)["metrics"]["test/accuracy"]
+        try:
+            accuracy = fit(run, preset, *keys)["metrics"]["test/accuracy"]
+        except SystemExit:  # it has said why
+            accuracy = float("nan")
         file.write_text(json.dumps({"%": 100 * accuracy, "s": time.thread_time() - start}))
     return json.loads(file.read_text())
 
