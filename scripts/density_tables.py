@@ -1,4 +1,4 @@
-"""The four arrays on which densities are compared, each with a column `split`."""
+"""The arrays on which densities are compared, each with a column `split`."""
 
 from pathlib import Path
 
@@ -44,7 +44,14 @@ def miniboone(shared: Path, rows: int = 40_000) -> Parts:
     return list(model.sample(sum(sizes), seeded("miniboone")).split(sizes))
 
 
-TABLES = {make.__name__: make for make in (casp, power, patches, miniboone)}
+def events(shared: Path) -> Parts:
+    """MINIBOONE's real validation and test rows, on which no default was chosen."""
+    rows = np.concatenate([np.load(shared / f"data/miniboone/{x}.npy") for x in ("val", "test")])
+    rows = torch.from_numpy(rows).double()[torch.randperm(len(rows), generator=seeded("events"))]
+    return list(rows.tensor_split([len(rows) - 2000, len(rows) - 1300]))
+
+
+TABLES = {make.__name__: make for make in (casp, power, patches, miniboone, events)}
 
 
 def as_frame(parts: Parts) -> pd.DataFrame:
