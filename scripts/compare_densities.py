@@ -17,6 +17,7 @@ import time
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 import zuko
@@ -142,9 +143,12 @@ def main() -> None:
         fits = {"ocnode": fit_ours(table, folder / "ocnode", options.seconds / 2)}
         fits |= fit_peers(options.peers, parts, options.seconds, folder)
         for method, own in fits.items():
-            axes.plot(*zip(*(curve := own.pop("curve")), strict=True), ".-", label=method)
+            times, scores = np.array(curve := own.pop("curve")).T
+            axes.plot(
+                times, np.minimum.accumulate(scores), ".-", label=method, drawstyle="steps-post"
+            )
             records.append({"data": name, "method": method, "seconds": curve[-1][0], **own})
-        axes.set(title=name, xlabel="seconds", ylabel="validation NLL")
+        axes.set(title=name, xlabel="seconds", ylabel="best validation NLL")
     axes.legend()
     figure.savefig(options.out / "densities.png")
     print(markdown(pd.DataFrame(records)))

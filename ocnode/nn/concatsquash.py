@@ -7,12 +7,13 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from ocnode.nn.activation import tanh
 from ocnode.nn.field import Field, check_network
 from ocnode.numerics.types import Args, Costs
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "softplus": nn.functional.softplus,
-    "tanh": torch.tanh,
+    "tanh": tanh,
 }
 
 
