@@ -47,7 +47,7 @@ def centres(scan: Prepared, corners: Tensor, size: int) -> np.ndarray:
     return ((corners.numpy() + (size - 1) / 2) @ affine[:3, :3].T + affine[:3, 3]).round(2)
 
 
-def _picture(scan: Prepared, corners: Tensor, size: int, table: pd.DataFrame) -> "Figure":
+def _picture(scan: Prepared, corners: Tensor, size: int, table: pd.DataFrame) -> Figure:
     """The top cubes on their axial slices, less those that overlap a higher one."""
     from matplotlib.figure import Figure
     from matplotlib.patches import Rectangle
@@ -77,7 +77,7 @@ def _picture(scan: Prepared, corners: Tensor, size: int, table: pd.DataFrame) ->
     return figure
 
 
-def _show(axes: "Axes", plane: Tensor) -> None:
+def _show(axes: Axes, plane: Tensor) -> None:
     axes.imshow(plane.T.numpy(), "gray", vmin=LUNG_WINDOW[0], vmax=LUNG_WINDOW[1], origin="lower")
     axes.invert_xaxis()  # as radiologists look, from the feet
     axes.set_axis_off()

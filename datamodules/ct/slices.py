@@ -30,7 +30,7 @@ class Slice(NamedTuple):
 
     file: Path
     frame: int
-    headers: list["Dataset"]
+    headers: list[Dataset]
 
     @property
     def name(self) -> str:
@@ -46,7 +46,7 @@ class Slice(NamedTuple):
     def numbers(self, tag: str, count: int) -> np.ndarray:
         try:
             values = np.array(self.get(tag), np.float64).reshape(count)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             values = np.array(np.nan)
         if not np.isfinite(values).all():
             raise OcnodeError(f"{self} has no usable {tag}, and none is assumed. Is it truncated?")
@@ -62,7 +62,7 @@ def is_dicom(file: Path) -> bool:
         return stream.read(132)[128:] == b"DICM"
 
 
-def read_header(file: Path, with_pixels: bool = False) -> "Dataset":
+def read_header(file: Path, with_pixels: bool = False) -> Dataset:
     import pydicom
 
     try:
@@ -111,7 +111,7 @@ def hounsfield(slices: list[Slice]) -> Iterator[np.ndarray]:
         yield stored[one.frame] * slope + intercept
 
 
-def _decompressed(dataset: "Dataset") -> np.ndarray:
+def _decompressed(dataset: Dataset) -> np.ndarray:
     """ITK decodes every syntax. It sees the pixels alone, or it would rescale all frames alike."""
     import pydicom
     import SimpleITK

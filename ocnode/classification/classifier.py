@@ -111,7 +111,7 @@ class Classifier(nn.Module):
         self.mean.copy_(mean.view_as(self.mean))
         self.deviation.copy_(deviation.where(deviation > 0, 1).view_as(self.mean))
 
-    def refine(self, control_layers: int | None = None, steps: int | None = None) -> "Classifier":
+    def refine(self, control_layers: int | None = None, steps: int | None = None) -> Classifier:
         """Take more control layers or steps, in place. Make any optimiser anew afterwards."""
         for block in self.odes:
             block.refine(control_layers or len(block.layers))

@@ -30,7 +30,7 @@ class Samples:
     def __len__(self) -> int:
         return len(self.files)
 
-    def __getitem__(self, chosen: np.ndarray) -> "Samples":
+    def __getitem__(self, chosen: np.ndarray) -> Samples:
         arrays = (self.inputs, self.files, self.labels, self.groups)
         inputs, files, labels, groups = (array[chosen] for array in arrays)
         return Samples(inputs, files, labels, groups, self.are_patients)

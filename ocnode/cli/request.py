@@ -45,7 +45,7 @@ class Request:
     flags: list[str] = field(default_factory=list)  # for LightningCLI, in the order typed
 
     @classmethod
-    def parse(cls, command: str, arguments: list[str]) -> "Request":
+    def parse(cls, command: str, arguments: list[str]) -> Request:
         options = Options(command, add_help=False)
         source = options.add_mutually_exclusive_group()
         source.add_argument("--preset")

@@ -20,7 +20,7 @@ class Solid(NamedTuple):
     rounding: float = 0.0
 
     @classmethod
-    def ball(cls, center: Sequence[float], radius: float) -> "Solid":
+    def ball(cls, center: Sequence[float], radius: float) -> Solid:
         return cls(center, center, radius)
 
     @property

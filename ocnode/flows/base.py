@@ -75,7 +75,7 @@ def fit_base(
     model.base.assign(best.kept)
 
 
-def _grow(searches: list["_Search"], allowance: Allowance) -> None:
+def _grow(searches: list[_Search], allowance: Allowance) -> None:
     """Step the search that will have cost the least, for as long as any can be paid for."""
     while growing := [search for search in searches if search.is_open]:
         growing.sort(key=lambda search: search.spent + search.operations)

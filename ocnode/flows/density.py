@@ -105,7 +105,7 @@ class Density(Transport):
         features = path[0][:, : self.context.size].double()
         return torch.stack([self._unscaled(state, features) for state in path])
 
-    def table(self, rows: Tensor) -> "DataFrame":
+    def table(self, rows: Tensor) -> DataFrame:
         """Sampled rows under their column names, with whole-numbered columns as integers."""
         from pandas import DataFrame
 

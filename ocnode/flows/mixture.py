@@ -21,10 +21,10 @@ class Components(NamedTuple):
     whitening: Tensor
     freedom: Tensor
 
-    def to(self, *place: Any) -> "Components":
+    def to(self, *place: Any) -> Components:
         return Components(*(part.to(*place) for part in self))
 
-    def leading(self, count: int) -> "Components":
+    def leading(self, count: int) -> Components:
         """The marginal of the first coordinates, which U's triangle makes its leading block."""
         return self._replace(mean=self.mean[:, :count], whitening=self.whitening[:, :count, :count])
 
@@ -55,7 +55,7 @@ class Components(NamedTuple):
         return x.split(max(floats // row, 128))
 
     @classmethod
-    def single(cls, dimension: int) -> "Components":
+    def single(cls, dimension: int) -> Components:
         """One component, close to the standard normal."""
         one, eye = torch.ones(1, dtype=torch.float64), torch.eye(dimension, dtype=torch.float64)
         return cls(one, one.new_zeros(1, dimension), eye[None], 30 * one)

@@ -62,10 +62,10 @@ class EmbeddedRungeKutta(RungeKutta):
     def step(self, field: Dynamics, start: Tensor, end: Tensor, z: Tensor, args: Args) -> Step:
         return self.stepper(field, unwrapped)(start, end, z, args)
 
-    def stepper(self, field: Dynamics, wrap: Wrapper) -> "StepControl":
+    def stepper(self, field: Dynamics, wrap: Wrapper) -> StepControl:
         return StepControl(self, field, wrap)
 
-    def refined(self, factor: float) -> "EmbeddedRungeKutta":
+    def refined(self, factor: float) -> EmbeddedRungeKutta:
         gain, max_steps = factor**self.order, math.ceil(factor * self.max_steps)
         return replace(self, rtol=self.rtol / gain, atol=self.atol / gain, max_steps=max_steps)
 

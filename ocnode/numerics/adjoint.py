@@ -115,7 +115,7 @@ class _Segment(torch.autograd.Function):
     """From one kept node to the next. Autograd adds the jumps between segments."""
 
     @staticmethod
-    def forward(ctx: Any, sweeps: "_Sweeps", times: Tensor, z: Tensor, *tensors: Tensor) -> Any:
+    def forward(ctx: Any, sweeps: _Sweeps, times: Tensor, z: Tensor, *tensors: Tensor) -> Any:
         ctx.sweeps, ctx.precision = sweeps, current_precision(z)
         ctx.set_materialize_grads(False)
         with torch.enable_grad():

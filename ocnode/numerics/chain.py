@@ -35,7 +35,7 @@ class Chain:
     way: int = 1
 
     @classmethod
-    def current(cls) -> "Chain":
+    def current(cls) -> Chain:
         return cls(ranks.get_rank(), ranks.get_world_size()) if _shared.get() else cls()
 
     def has(self, offset: int) -> bool:

@@ -75,7 +75,7 @@ def march_natively(
 
 
 @cache
-def _tracer() -> Callable[..., tuple["_Step", Sequence[Tensor]]]:
+def _tracer() -> Callable[..., tuple[_Step, Sequence[Tensor]]]:
     """Runs no step, but returns its graph and every tensor that it reads, even captured ones."""
 
     def backend(graph: torch.fx.GraphModule, _: list[Tensor]) -> Callable[..., Any]:

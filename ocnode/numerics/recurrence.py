@@ -33,7 +33,7 @@ class Recurrence:
         end = len(self.forcing) if end is None else end
         return torch.arange(0, end + stride, stride, device=self.nodes.device).clamp(max=end)
 
-    def coarsened(self, places: Tensor, factor: int) -> "Recurrence":
+    def coarsened(self, places: Tensor, factor: int) -> Recurrence:
         """The same on fewer nodes, with the forcing of each long step added up."""
         owners = torch.bucketize(self.every(1, int(places[-1]))[:-1], places[1:], right=True)
         forcing = self.forcing.new_zeros(len(places) - 1, *self.forcing.shape[1:])

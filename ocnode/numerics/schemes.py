@@ -32,11 +32,11 @@ class Scheme(ABC):
         """What takes one solve from node to node."""
         return partial(wrap(type(self).step, self.stages), self, field)
 
-    def refined(self, factor: float) -> "Scheme":
+    def refined(self, factor: float) -> Scheme:
         """The scheme to go with a grid that is `factor` times finer."""
         return self
 
-    def with_samples_last(self) -> "Scheme":
+    def with_samples_last(self) -> Scheme:
         """The scheme for states whose last axis is the batch."""
         return self
 

@@ -55,7 +55,7 @@ class Solver:
         """Calls of the field in one forward solve; for an adaptive scheme, the fewest."""
         return self.steps * self.scheme.stages
 
-    def refined(self, factor: int) -> "Solver":
+    def refined(self, factor: int) -> Solver:
         """This solver with steps `factor` times shorter, by its grid and by its tolerances."""
         return replace(self, steps=factor * self.steps, scheme=self.scheme.refined(factor))
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def windows_from(
-    model: "Simulator",
+    model: Simulator,
     times: Any,
     initial: Any,
     inputs: Any,
@@ -53,7 +53,7 @@ def windows_from(
     return Windows(times, states, inputs, context, fresh, torch.full((n,), -1), names), past
 
 
-def _times(times: Any, name: str, n: int, model: "Simulator") -> Tensor:
+def _times(times: Any, name: str, n: int, model: Simulator) -> Tensor:
     if not isinstance(times, Tensor):
         times = np.asarray(times)
         if times.dtype.kind not in "iuf":

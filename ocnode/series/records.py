@@ -34,7 +34,7 @@ class Windows(NamedTuple):
     keys: Tensor  # (n): tells its series from all others
     names: list[str]  # (n): what messages call that series
 
-    def to(self, device: torch.device) -> "Windows":
+    def to(self, device: torch.device) -> Windows:
         moved = {k: v.to(device) for k, v in self._asdict().items() if isinstance(v, Tensor)}
         return self._replace(**moved)  # type: ignore[arg-type]
 
@@ -43,7 +43,7 @@ class Windows(NamedTuple):
         error.name = self.names[sample]
         return error
 
-    def subdivided(self, parts: int, hold: bool) -> "Windows":
+    def subdivided(self, parts: int, hold: bool) -> Windows:
         """The same windows with `parts` − 1 unobserved rows within each interval."""
         position = torch.arange((self.times.shape[1] - 1) * parts + 1)
         row, share = position // parts, (position % parts).to(self.times) / parts

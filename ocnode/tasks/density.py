@@ -191,7 +191,7 @@ class DensityTask(Task):
         self.model.steps *= factor
         self.model.scheme = self.model.scheme.refined(factor)
 
-    def figures(self, data: DataModule) -> dict[str, "Figure"]:
+    def figures(self, data: DataModule) -> dict[str, Figure]:
         from ocnode.flows.figures import draw
 
         return draw(self.model, self.all_rows(data, "test"))

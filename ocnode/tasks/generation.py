@@ -72,7 +72,7 @@ class GenerationTask(DensityTask):
         blocks = torch.arange(data.size(split)).split(4096)
         return torch.cat([self.rows(data.fetch(split, at, slice(None), 0)).cpu() for at in blocks])
 
-    def figures(self, data: DataModule) -> dict[str, "Figure"]:
+    def figures(self, data: DataModule) -> dict[str, Figure]:
         from ocnode.flows.figures import picture
 
         figures, model = super().figures(data), self.model

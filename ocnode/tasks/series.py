@@ -249,7 +249,7 @@ class SeriesTask(Task):
         rows = torch.cat([runs[index] for index in sorted(runs)])
         return {f"predicted_{name}": x for name, x in zip(model.columns, rows.T, strict=True)}
 
-    def figures(self, data: DataModule) -> dict[str, "Figure"]:
+    def figures(self, data: DataModule) -> dict[str, Figure]:
         from ocnode.series.figures import draw
 
         return draw(self.model, data.splits, data.clock.column or "t")  # type: ignore[attr-defined]

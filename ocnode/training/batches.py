@@ -44,7 +44,7 @@ class Batch:
     def count(self) -> int:
         return self.share.stop - self.share.start
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         return Batch(move_data_to_device(self.data, device), self.share, self.size, self.number)
 
 

@@ -70,7 +70,7 @@ class RunFolder:
         """The content of result.json; empty if no run has written one."""
         try:
             result = json.loads(self.result.read_bytes())
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return {}
         if not isinstance(result, dict) or not {"format", "versions"} <= result.keys():
             return {}

@@ -39,7 +39,7 @@ class Plan:
     trials: int | None
 
     @classmethod
-    def parse(cls, arguments: list[str]) -> "Plan":
+    def parse(cls, arguments: list[str]) -> Plan:
         parser = Options("sweep", DESCRIPTION)
         add = parser.add_argument
         add("--preset", required=True, metavar="NAME|FILE.yaml")

@@ -33,7 +33,7 @@ class Outcome:
     result: dict[str, Any]
 
     @classmethod
-    def read(cls, job: Job, criterion: Criterion) -> "Outcome":
+    def read(cls, job: Job, criterion: Criterion) -> Outcome:
         result = RunFolder(job.folder).read_result()
         score = result.get("metrics", {}).get(criterion.metric)
         status, cause = ("finished", "") if result.get("status") == "finished" else job.ending()
