@@ -70,7 +70,8 @@ class SeriesTable:
         self.order = np.lexsort((times, codes))
         self.times, self.owners = times[self.order], codes[self.order]
         self.rows = frame.index.to_numpy()[self.order]
-        self.spans = list(pairwise(np.searchsorted(self.owners, range(len(self.labels) + 1))))
+        bounds = np.searchsorted(self.owners, range(len(self.labels) + 1))
+        self.spans: list[Span] = list(pairwise(bounds.tolist()))
         self._check_repeats()
         self._check_spellings()
 
@@ -123,13 +124,13 @@ class SeriesTable:
         series = self.owners[firsts]
         self.labels, self.names = ([x[at] for at in series] for x in (self.labels, self.names))
         self.context, self.fresh = self.context[series], ~np.isin(firsts, cuts)
-        self.spans = list(pairwise([*firsts, len(self.times)]))
+        self.spans = list(pairwise([*firsts.tolist(), len(self.times)]))
         self.owners = np.searchsorted(firsts, range(len(self.times)), "right") - 1
 
     def _check_repeats(self) -> None:
         repeats = np.flatnonzero((np.diff(self.times) == 0) & (np.diff(self.owners) == 0))
         if len(repeats):
-            row = repeats[0]
+            row = int(repeats[0])
             raise OcnodeError(
                 f"{self.path}: rows {self.rows[row]} and {self.rows[row + 1]} are both of "
                 f"{self.at(row)}"
@@ -144,7 +145,7 @@ class SeriesTable:
         for owner, label in enumerate(self.labels):
             other = seen.setdefault(folded(label).rstrip("."), owner)
             spans = [slice(*self.spans[at]) for at in (owner, other)]
-            if other != owner and not np.isin(*(self.times[span] for span in spans)).any():
+            if other != owner and not np.isin(self.times[spans[0]], self.times[spans[1]]).any():
                 raise OcnodeError(
                     f"{self.path}: {self.names[other]} (row {self.rows[spans[1].start]}) and "
                     f"{self.names[owner]} (row {self.rows[spans[0].start]}) differ only in "
@@ -177,9 +178,9 @@ class SeriesTable:
         """Each series' covariates, of which one filled cell is enough."""
         first = np.array(self.spans)[:, 0]
         context = np.fmax.reduceat(covariates, first)
-        for owner, at in np.argwhere(np.isnan(context))[:1]:
+        for owner, at in np.argwhere(np.isnan(context))[:1].tolist():
             raise self._empty(self.roles["covariates"][at], owner)
-        for row, at in np.argwhere(covariates < context[self.owners])[:1]:
+        for row, at in np.argwhere(covariates < context[self.owners])[:1].tolist():
             raise OcnodeError(
                 f"{self.path}: the covariate '{self.roles['covariates'][at]}' is "
                 f"{covariates[row, at]:.6g} in {self.at(row)}, but also "

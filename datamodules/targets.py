@@ -135,7 +135,7 @@ class TargetTable(Table):
         return super().fetch(split, indices, share, seed), indices[share]
 
     def write_predictions(self, outputs: dict[str, Any], path: Path) -> str | None:
-        classes = self.description["context"][self.description["target"]] or ()
+        classes = self.description["context"][self.description["target"]] or []
         columns = prediction_columns(classes, outputs) if classes else outputs
         super().write_predictions(columns, path)
         return f"The probability is that of '{classes[1]}'." if len(classes) == 2 else None

@@ -65,7 +65,7 @@ class Lung:
                 chosen.append(rng.choice(free))
                 free = free[abs(free - chosen[-1]).max(1) >= CUBE - 2 * JITTER * is_primer]
             if len(chosen) == CROPS:
-                region = tuple(map(slice, corner, corner + BLOCK))
+                region = tuple(map(slice, corner, corner + BLOCK, strict=True))
                 return self.voxels[region].astype(np.float32), rng.permutation(chosen)
         raise SystemExit(f"The lung has no room for {CROPS} crops.")
 
@@ -74,7 +74,7 @@ def blend(block: np.ndarray, crop: np.ndarray, site: np.ndarray) -> None:
     """Only what is denser than the lung shows, so a crop's padding and depth leave no edge."""
     offsets = np.indices(crop.shape) - (CUBE - 1) / 2
     window = ((RADIUS - SPACING * np.linalg.norm(offsets, axis=0)) / FEATHER).clip(0, 1)
-    region = block[tuple(map(slice, site - CUBE // 2, site + CUBE // 2))]
+    region = block[tuple(map(slice, site - CUBE // 2, site + CUBE // 2, strict=True))]
     region += window * (crop - region).clip(min=0)
 
 

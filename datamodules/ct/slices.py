@@ -47,7 +47,7 @@ class Slice(NamedTuple):
         try:
             values = np.array(self.get(tag), np.float64).reshape(count)
         except TypeError, ValueError:
-            values = np.array(np.nan)
+            values = np.full(count, np.nan)
         if not np.isfinite(values).all():
             raise OcnodeError(f"{self} has no usable {tag}, and none is assumed. Is it truncated?")
         return values

@@ -65,7 +65,9 @@ class Box(_Keys):
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
-        if len(self.lower) != len(self.upper) or any(map(float.__ge__, self.lower, self.upper)):
+        if len(self.lower) != len(self.upper) or any(
+            map(float.__ge__, self.lower, self.upper, strict=True)
+        ):
             raise ValueError(f"lower {self.lower} must be below upper {self.upper} on every axis")
         return self
 

@@ -98,7 +98,7 @@ class Adjoint(GradientMethod):
                 step_costs.append(first_costs)
             z, totals = after, added(totals, costs)
         sweeps.finish()
-        if not all(map(torch.equal, randomness, _random_state(z))):
+        if not all(map(torch.equal, randomness, _random_state(z), strict=True)):
             raise OcnodeError(
                 "The field draws random numbers, as dropout does, so the adjoint would solve "
                 "another equation on its way back. Draw them once and pass them in `args`, or "

@@ -103,7 +103,7 @@ class Records:
         return torch.tensor(digests)
 
     def rows(self) -> list[slice]:
-        return list(map(slice, self.offsets[:-1].tolist(), self.offsets[1:].tolist()))
+        return list(map(slice, self.offsets[:-1].tolist(), self.offsets[1:].tolist(), strict=True))
 
     def cut(self, first: Tensor, last: Tensor) -> Windows:
         """The windows from the rows `first` to the rows `last`, each (n), inclusive."""

@@ -78,7 +78,7 @@ def as_text(table: pd.DataFrame) -> str:
     """Aligned columns. The last is left ragged, since a cause may be long."""
     rows = [list(table.columns), *([_cell(v) for v in row] for row in table.itertuples(False))]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
 
 
 def _summary(seeds: list[Outcome], metric: str) -> dict[str, Any]:
