@@ -23,6 +23,7 @@ from ocnode.tables import (
     write_table,
 )
 from ocnode.tables.delimited import read_utf8
+from ocnode.tables.layout import default_names
 from ocnode.tables.wording import listed
 from ocnode.tables.write import with_columns
 from ocnode.training.batches import seeded
@@ -93,7 +94,8 @@ class _Starts(Drawn):
         frame = read_table(self.file, self.format)
         numeric = [name for name in frame.columns if numeric_share(frame[name]) > 0.5]
         found = {name.strip().lower() for name in frame.columns} & {name.lower() for name in names}
-        if len(numeric) == len(names) and len(found) < len(names) / 2:
+        is_unnamed = numeric == default_names(len(names))  # its x1 is not the first agent's
+        if len(numeric) == len(names) and (is_unnamed or len(found) < len(names) / 2):
             notify(f"{self.file}: took the columns {listed(numeric)} as {listed(names)}, in order.")
             names = numeric
         self.state_columns = find_columns(frame, names, self.file)

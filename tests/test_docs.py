@@ -65,7 +65,7 @@ def write_stand_ins():
     rig = pd.DataFrame({"t": t, "level": np.sin(t / 3), "temperature": np.cos(t / 3)})
     for name in ("rig", "plan"):
         rig.assign(valve=t % 3, trial="a").to_csv(f"{name}.csv", index=False)
-    Path("starts.csv").write_text("a,b,c,d\n0,0,10,0\n")
+    Path("starts.csv").write_text("0,0,10,0\n1,0,9,0\n")
     shutil.copytree(ROOT / "examples", "examples")
     for name, miniature in (FOLDERS | {"new": "pictures"}).items():
         Path(name).symlink_to(Path("small", miniature))

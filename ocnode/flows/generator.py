@@ -1,7 +1,7 @@
 """Images from a flow over the codes of an autoencoder (section 5.4.3)."""
 
 from collections.abc import Callable, Sequence
-from math import ceil, prod
+from math import ceil, inf, prod
 from typing import Any
 
 import torch
@@ -67,10 +67,17 @@ class Generator(Density):
         return self.decoder(codes.to(self.decoder.weight)).sigmoid().unflatten(1, self.shape)
 
     def generate(
-        self, n: int, generator: torch.Generator | None = None, context: Any = None
+        self,
+        n: int,
+        generator: torch.Generator | None = None,
+        context: Any = None,
+        temperature: float = 0.9,
     ) -> Tensor:
-        """n new images."""
-        return self.decode(self.sample(n, generator, context))
+        """n new images, from a base of that deviation. Below 1 they are cleaner and less varied."""
+        if n < 0 or not 0 <= temperature < inf:
+            raise OcnodeError(f"n and temperature must be at least 0, not {n} and {temperature}.")
+        normal = temperature * self.noise(torch.randn, n, generator)
+        return self.decode(self.from_base(normal, context))
 
     def interpolate(self, first: Any, last: Any, count: int, context: Any = None) -> Tensor:
         """From each first image to its last, straight through the base: (n, count, *shape)."""

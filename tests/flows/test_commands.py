@@ -158,6 +158,7 @@ def test_a_generator_draws_each_class_and_interpolates(ocnode):
     assert "FILE.png" in ocnode("sample", "--run", "run", "--out", "digits.csv", status=1).err
 
     ends = model.generate(2, context=7)
+    assert model.generate(5, context=7, temperature=0).std(0).max() < 1e-6 < ends.std(0).max()
     path = model.interpolate(ends[:1], ends[1:], 5, context=7)[0]
     torch.testing.assert_close(path[[0, -1]], model.decode(model.encode(ends)), rtol=0, atol=1e-3)
 
