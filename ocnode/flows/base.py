@@ -1,39 +1,19 @@
 """Choosing the density to which a flow carries the data."""
 
 import math
-import time
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from ocnode.flows.allowance import Account, Allowance
 from ocnode.flows.density import Density
 from ocnode.flows.growth import Growth
 from ocnode.flows.mixture import Components, conditional_log_prob
 
 MAX_FLOATS = 2**26
-LEAST_OPERATIONS = 4e9  # about a third of a second, which is enough for small tables
 # Once so many mixtures in a row trail an earlier one by these nats per column, growth ends.
 PATIENCE, OVERFITTED = 2, 0.005
-
-
-class Allowance:
-    """What a fit may spend. Without a limit in seconds no clock decides, so that runs repeat."""
-
-    def __init__(self, operations: float, seconds: float, is_ended: Callable[[], bool]) -> None:
-        self.operations, self.seconds, self.is_ended = operations, seconds, is_ended
-        self.spent, self.start, self.first_paid = 0.0, time.monotonic(), 0.0
-
-    def pays(self, operations: float) -> bool:
-        """Whether these further operations fit in. If so, they count as spent."""
-        total = self.spent + operations
-        now = time.monotonic()
-        self.first_paid = self.first_paid or now
-        foreseen = now - self.start + (now - self.first_paid) * operations / (self.spent or total)
-        fits = total <= self.operations and foreseen <= self.seconds and not self.is_ended()
-        if fits := fits or total <= LEAST_OPERATIONS:
-            self.spent = total
-        return fits
 
 
 def fit_reference(model: Density, train: Tensor) -> None:
@@ -52,7 +32,7 @@ def fit_base(
     held_out: Tensor,
     allowance: Allowance,
     may_bypass: bool,
-    reserve: float = 0.0,
+    is_ended: Callable[[], bool] = bool,
 ) -> None:
     """Fit growing mixtures to where the flow ends, and keep the last that held-out rows prefer.
 
@@ -60,32 +40,34 @@ def fit_base(
         train, held_out: Rows as `Density.rows` returns them; the second already dequantised.
         may_bypass: Whether mixtures of the scaled rows compete too, at an equal cost. A flow bends
             the flat clusters that a mixture fits best, and carrying many rows is dear.
-        reserve: The seconds that the fit may take in all, if those mixtures win.
+        is_ended: Says that the fit must stop at once.
     """
     assert model.base and not model.is_bypassed
+    account = Account(allowance, is_ended)
     searches = [_Search(model, train, held_out, x) for x in (True, False)[: 1 + may_bypass]]
-    _grow(searches, allowance)
-    best = searches[-1] if _is_clear(searches[-1].scores - searches[0].scores) else searches[0]
+    best = _race(searches, account)
     if not best.states.is_carried:
-        allowance.seconds = max(allowance.seconds, reserve)
-        _grow([best], allowance)
-    if best.is_open and best.history:
-        best.polish(allowance)
+        account.open_reserve()
+        _race([best], account)
+    best.polish(account)
     model.is_bypassed = not best.states.is_carried
     model.base.assign(best.kept)
 
 
-def _grow(searches: list[_Search], allowance: Allowance) -> None:
-    """Step the search that will have cost the least, for as long as any can be paid for."""
+def _race(searches: list[_Search], account: Account) -> _Search:
+    """Step the search that will have cost the least, while any can be paid for; return the best."""
+    first, last = searches[0], searches[-1]
     while growing := [search for search in searches if search.is_open]:
         growing.sort(key=lambda search: search.spent + search.operations)
-        if not (search := next((x for x in growing if allowance.pays(x.operations)), None)):
-            return
+        if not (search := next((x for x in growing if account.pays(x.operations)), None)):
+            break
         search.step()
-        level = [*zip(searches[-1].history, searches[0].history, strict=False)]
+        level = [*zip(last.history, first.history, strict=False)]
         # Without the flow, more components gain more: a lead at equal size is not lost again.
         if level and _is_clear(torch.sub(*level[-1])):
-            searches = searches[-1:]
+            searches = [last]
+    # A search that was stopped may still hold the best mixture, at a smaller size.
+    return last if _is_clear(last.scores - first.scores) else first
 
 
 class _Search:
@@ -121,11 +103,13 @@ class _Search:
             self.kept, self.scores = parts, scores
         self.history.append(scores)
 
-    def polish(self, allowance: Allowance) -> None:
+    def polish(self, account: Account) -> None:
         """Spend what would not pay for a larger mixture on the latest, for as long as it gains."""
+        if not self.is_open:
+            return
         while self.kept is self.growth.parts:
             self.growth.size = len(self.kept.weight)
-            if not allowance.pays(self.growth.operations):
+            if not account.pays(self.growth.operations):
                 break
             self.step()
 

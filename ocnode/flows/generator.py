@@ -38,13 +38,14 @@ class Generator(Density):
     @torch.enable_grad()
     def fit_autoencoder(self, draw: Callable[[Tensor], Tensor], count: int, steps: int) -> None:
         """Minimise the mean of ‖D(B(x)) − x‖² over `count` images, which `draw` gives by place."""
-        pair, generator = nn.ModuleList([self.encoder, self.decoder]), torch.Generator()
+        pair, generator = (
+            nn.ModuleList([self.encoder, self.decoder]),
+            torch.Generator().manual_seed(0),
+        )
         optimizer = torch.optim.Adam(pair.requires_grad_().parameters(), 3e-3)
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
-        places = torch.randint(
-            count, (steps, min(BATCH, count)), generator=generator.manual_seed(0)
-        )
-        for chosen in places:
+        for _ in range(steps):
+            chosen = torch.randint(count, (min(BATCH, count),), generator=generator)
             images = draw(chosen).to(self.encoder.weight)
             nn.functional.mse_loss(self.decode(self.encode(images)), images).backward()
             optimizer.step()

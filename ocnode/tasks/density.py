@@ -12,7 +12,8 @@ from torchmetrics import MetricCollection
 
 from ocnode.errors import OcnodeError, notify
 from ocnode.flows import Density, OTFlowLoss
-from ocnode.flows.base import Allowance, fit_base, fit_reference
+from ocnode.flows.allowance import Allowance
+from ocnode.flows.base import fit_base, fit_reference
 from ocnode.flows.evaluation import TOLERANCE, refine_grid
 from ocnode.flows.matching import matching_loss
 from ocnode.flows.metrics import NegativeLogLikelihood, evaluation_metrics
@@ -26,8 +27,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 REFINEMENT = 4  # the most by which training may lag the grid of validation, or outgrow its own
-INTERIM = 0.12  # the most effort on the base for all validations before the last
-HEAD_START = 0.25  # the share of its time after which a flow that trails the mixture gives way
 
 
 class DensityTask(Task):
@@ -78,15 +77,16 @@ class DensityTask(Task):
         self.loss, self.adapts, self.least_steps = loss, adapt_steps, self.solver.steps
         self.dequantises, self.matching, self.bypasses = dequantise, matching, bypass
         self.closing_effort = base_effort if components else 0.0
-        self.gave_way = False
+        self.may_give_way = True  # once, to a mixture that leads
 
     def recipe(self, description: dict[str, Any]) -> dict[str, Any]:
-        arguments = {
-            **{name: description.get(name) for name in ("columns", "context", "bounds")},
-            **{name: self.hparams[name] for name in ("scheme", "scaling", "links", "components")},
-            "field": {**self.hparams["field"], "partial": True},
-        }
-        return {"class_path": "ocnode.flows.Density", "init_args": arguments}
+        table = {name: description.get(name) for name in ("columns", "context", "bounds")}
+        return {"class_path": "ocnode.flows.Density", "init_args": table | self.flow_arguments()}
+
+    def flow_arguments(self) -> dict[str, Any]:
+        """Those of the model that do not depend on the data."""
+        passed = {name: self.hparams[name] for name in ("scheme", "scaling", "links", "components")}
+        return passed | {"field": {**self.hparams["field"], "partial": True}}
 
     def rows(self, fetched: Any) -> Tensor:
         """What the DataModule fetched, as the model's rows."""
@@ -133,23 +133,21 @@ class DensityTask(Task):
     def _fit_base(self, data: DataModule, rows: Tensor, start: float) -> None:
         model, budget, broadcast = self.model, self.budget, self.trainer.strategy.broadcast
         assert model.base
-        recent = 1 - budget.checked_step / max(budget.step, 1)
-        effort = self.closing_effort
-        effort = effort if budget.used == 1 else min(effort, INTERIM) * recent
-        trained = 3 * budget.step * data.batch_size * self.least_steps * model.operations
+        per_step = 3 * data.batch_size * self.least_steps * model.operations
         # Finding the grid has taken some of the time, and will take about twice that again.
         upkeep = 3 * (time.monotonic() - start)
-        left = (1 + self.closing_effort) * budget.max_seconds - budget.elapsed - upkeep
-        seconds = min(effort * budget.elapsed - upkeep * (budget.used == 1), left)
-        limits = (inf, seconds) if left < inf else (effort * trained, inf)
-        gives_way = left < inf and HEAD_START <= budget.used < 1 and not self.gave_way
+        limits = Allowance.share_of(
+            budget, self.closing_effort, per_step, upkeep, self.may_give_way
+        )
         if self.settled:
-            allowance = Allowance(*limits, lambda: bool(budget.signals.received))
-            train, reserve = self.all_rows(data, "train"), left - upkeep if gives_way else 0.0
-            fit_base(model, train, rows, allowance, self.bypasses, reserve)
+            train = self.all_rows(data, "train")
+            fit_base(
+                model, train, rows, limits, self.bypasses, lambda: bool(budget.signals.received)
+            )
         parts, model.is_bypassed = broadcast((model.base.components.to("cpu"), model.is_bypassed))
         model.base.assign(parts)
-        self.gave_way |= gives_way and model.is_bypassed
+        if limits.reserve and model.is_bypassed:
+            self.may_give_way = False
         if self.settled and not model.is_bypassed:  # narrow components magnify the solver's errors
             self.settled = refine_grid(model, rows, max(model.steps // 2, self.least_steps))
 

@@ -42,14 +42,14 @@ class GenerationTask(DensityTask):
         super().__init__(**kwargs)
         if autoencoder_steps < 1:
             raise OcnodeError("model.autoencoder_steps must be at least 1.")
+        self._encoded: dict[str, Tensor] = {}  # by split; the encoder is never trained again
 
     def recipe(self, description: dict[str, Any]) -> dict[str, Any]:
         if len(description.get("shape", ())) != 3:
             raise OcnodeError("Generation needs pictures, as in --preset mnist_flow.")
         context = {"class": description["classes"]} if self.hparams["conditional"] else None
-        arguments = super().recipe({"context": context})["init_args"]
-        del arguments["columns"]
-        arguments |= {"shape": description["shape"], "codes": self.hparams["codes"]}
+        own = {"shape": description["shape"], "codes": self.hparams["codes"], "context": context}
+        arguments = own | self.flow_arguments()
         return {"class_path": "ocnode.flows.generator.Generator", "init_args": arguments}
 
     def initialise(self, data: DataModule) -> None:
@@ -69,8 +69,11 @@ class GenerationTask(DensityTask):
         return torch.cat([codes, fetched.labels[:, None].to(codes)][: 1 + self._is_conditional], 1)
 
     def all_rows(self, data: DataModule, split: str) -> Tensor:
-        blocks = torch.arange(data.size(split)).split(4096)
-        return torch.cat([self.rows(data.fetch(split, at, slice(None), 0)).cpu() for at in blocks])
+        if split not in self._encoded:
+            places = torch.arange(data.size(split)).split(4096)
+            blocks = [self.rows(data.fetch(split, at, slice(None), 0)).cpu() for at in places]
+            self._encoded[split] = torch.cat(blocks)
+        return self._encoded[split]
 
     def figures(self, data: DataModule) -> dict[str, Figure]:
         from ocnode.flows.figures import picture

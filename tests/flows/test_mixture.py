@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,7 +8,8 @@ from scipy import special, stats
 from torch.testing import assert_close
 
 from ocnode.flows import Density
-from ocnode.flows.base import Allowance, fit_base, fit_reference
+from ocnode.flows.allowance import Allowance
+from ocnode.flows.base import fit_base, fit_reference
 from ocnode.flows.growth import Growth
 from ocnode.flows.mixture import Components, Mixture
 from ocnode.flows.rosenblatt import from_normal, to_normal
@@ -81,13 +83,31 @@ def test_a_saved_mixture_loads_at_its_own_size():
 
 
 def test_a_mixture_that_leads_without_the_flow_grows_on_the_reserve(monkeypatch):
-    monkeypatch.setattr("ocnode.flows.base.LEAST_OPERATIONS", 5e7)
+    monkeypatch.setattr("ocnode.flows.allowance.LEAST_OPERATIONS", 5e7)
     rows = 20 * torch.randn(30, 2)[torch.randint(30, (4000,))] + torch.randn(4000, 2)
     model, sizes = Density(["a", "b"], MLP, components=41), []
     model.fit_scaling(rows := rows.double())
     fit_reference(model, rows)
     for reserve in (0, math.inf):
         model.reset_base()
-        fit_base(model, rows[:3000], rows[3000:], Allowance(math.inf, 0, bool), True, reserve)
+        fit_base(model, rows[:3000], rows[3000:], Allowance(seconds=0, reserve=reserve), True)
         sizes.append(len(model.base.components.weight))
     assert model.is_bypassed and sizes[0] < 10 < 25 < sizes[1]
+
+
+@pytest.mark.parametrize(
+    ("limit", "used", "expected"),
+    [
+        (math.inf, 0.5, (0.12 * 0.5 * 800, math.inf, 0)),
+        (math.inf, 1, (0.3 * 800, math.inf, 0)),
+        (100, 0.2, (math.inf, 0.12 * 0.5 * 20, 0)),
+        (100, 0.5, (math.inf, 0.12 * 0.5 * 50, 130 - 50 - 2)),
+        (100, 1, (math.inf, 30 - 1, 0)),
+    ],
+)
+def test_a_fit_is_allowed_operations_or_under_a_time_limit_seconds(limit, used, expected):
+    run = SimpleNamespace(
+        step=80, checked_step=40, elapsed=100 * used, max_seconds=limit, used=used
+    )
+    allowance = Allowance.share_of(run, 0.3, per_step=10, upkeep=1, may_give_way=True)
+    assert tuple(vars(allowance).values()) == pytest.approx(expected)
