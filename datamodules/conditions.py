@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ocnode.errors import OcnodeError, notify
-from ocnode.flows.bounds import Limits
+from ocnode.flows.bounds import Limits, interval
 from ocnode.nn.context import Levels, coded, level_key
 from ocnode.tables import find_columns, numeric_share, numeric_values
 from ocnode.tables.wording import listed
@@ -88,8 +88,9 @@ def declared_bounds(
     for name, pair in zip(find_columns(frame, list(bounds), path), bounds.values(), strict=True):
         if name not in used:
             raise OcnodeError(f"data.bounds names '{name}', which is not among {listed(used)}.")
-        low, high = limits[name] = [None if x is None or np.isinf(x) else float(x) for x in pair]
-        if not (-np.inf if low is None else low) < (np.inf if high is None else high):
+        limits[name] = [None if x is None or np.isinf(x) else float(x) for x in pair]
+        low, high = interval(limits[name])
+        if not low < high:
             raise OcnodeError(f"The bounds of '{name}' must rise, as in [0,1] or [0,null].")
     return limits
 
@@ -97,10 +98,9 @@ def declared_bounds(
 def check_bounds(
     values: np.ndarray, columns: list[str], limits: Limits, rows: pd.Index, path: Path
 ) -> None:
-    for name, (low, high) in limits.items():
-        x = values[:, columns.index(name)]
-        outside = (x < (-np.inf if low is None else low)) | (x > (np.inf if high is None else high))
-        if outside.any():
+    for name, pair in limits.items():
+        x, (low, high) = values[:, columns.index(name)], interval(pair)
+        if (outside := (x < low) | (x > high)).any():
             raise OcnodeError(
                 f"{path}, column '{name}': rows {listed(rows[outside])} lie outside its bounds "
                 f"[{low}, {high}]; the first holds {x[outside][0]:.15g}. Correct them, leave them "

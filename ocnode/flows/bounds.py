@@ -12,6 +12,12 @@ Limits = Mapping[str, Sequence[float | None]]
 MARGIN = 1e-6  # of a column's range: a value on a bound then has a finite image
 
 
+def interval(limits: Sequence[float | None]) -> tuple[float, float]:
+    """A column's limits, with an infinity on an open side."""
+    low, high = limits
+    return -math.inf if low is None else low, math.inf if high is None else high
+
+
 class Bounds(nn.Module):
     """y = log(x − a) − log(b − x), without the term of an open side, or y = x if both are open.
 
@@ -24,8 +30,7 @@ class Bounds(nn.Module):
     def __init__(self, columns: Sequence[str], limits: Limits) -> None:
         super().__init__()
         self.limits = dict(limits)
-        pairs = [limits.get(name, (None, None)) for name in columns]
-        ends = [(-math.inf if a is None else a, math.inf if b is None else b) for a, b in pairs]
+        ends = [interval(limits.get(name, (None, None))) for name in columns]
         declared = torch.tensor(ends, dtype=torch.float64).T
         self.register_buffer("declared", declared, persistent=False)
         self.register_buffer("margin", torch.zeros_like(declared[0]), persistent=bool(limits))
