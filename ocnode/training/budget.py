@@ -83,7 +83,6 @@ class Budget(Callback):
 
         self.step = self.checked_step = 0  # now, and at the latest validation
         self.elapsed = 0.0  # seconds of training, in all sittings, on the clock of rank 0
-        self.validated_at = 0.0  # that clock at the end of the latest validation
         self.start_up = 0.0  # the first step's seconds, mostly compilation: not scheduled
         self.stalls = Stalls()
         self.stepped = False  # whether the latest batch ended a step, or only added gradients
@@ -94,6 +93,10 @@ class Budget(Callback):
     def used(self) -> float:
         """The fraction of the budget that is spent."""
         return min(max(self.step / self.max_steps, self._used_time), 1.0)
+
+    @property
+    def validated_at(self) -> float:
+        return self.elapsed
 
     @property
     def _used_time(self) -> float:
@@ -132,21 +135,20 @@ class Budget(Callback):
         elapsed, self.signal = self.agree(trainer)
         self.stepped = stepped = trainer.global_step > self.step
         if self.checking:
-            self._check_cost, self._checked_at = elapsed - self.elapsed, elapsed
+            self._check_cost, self._checked_at = elapsed - self._checked_at, elapsed
         self.step, self.elapsed = trainer.global_step, elapsed
         if stepped and self.step == 1:
             self.start_up = elapsed
         trainer.should_stop |= stepped and self.used == 1
         due = stepped and (trainer.should_stop or self._check_is_due())
         self.checking = due and trainer.enable_validation
+        if self.checking:
+            self._checked_at = elapsed
         trainer.val_check_batch = 1 if self.checking else maxsize
 
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         if not trainer.sanity_checking:
-            self.checked_step = self.step
-            self.validated_at = self.agree(trainer)[0]
-            if self.used == 1:  # no later step will count this validation's time
-                self.elapsed = self.validated_at
+            self.checked_step, self.elapsed = self.step, self.agree(trainer)[0]
             self.stalls.observe(task.agreed_score(task.scores), task.schedule)
             trainer.should_stop |= self._has_stalled(task)
 

@@ -66,6 +66,15 @@ def test_a_time_limit_leaves_room_for_a_long_last_validation_and_counts_it(ocnod
     assert 20 <= result("run")["seconds"] <= 22
 
 
+def test_a_checkpoint_counts_the_time_of_the_validation_before_it(ocnode, monkeypatch):
+    ticks = count()
+    monkeypatch.setattr("ocnode.training.budget.time", SimpleNamespace(monotonic=ticks.__next__))
+    monkeypatch.setattr("ocnode.tasks.density.fit_base", lambda *_: list(islice(ticks, 10)))
+    ocnode(*FIT, "trainer.max_steps=2", "trainer.val_check_interval=1", "model.optimizer.lr=0")
+    budget = saved("run", "best")["callbacks"]["Budget"]
+    assert budget["step"] == 1 and budget["elapsed"] > 10
+
+
 @pytest.mark.parametrize(
     ("keys", "checks"),
     [
