@@ -1,7 +1,7 @@
 """Whole chest scans, as overlapping cubes."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -17,18 +17,6 @@ from ocnode.errors import OcnodeError
 from ocnode.tables import write_table
 
 MAX_HORIZON = 15
-
-
-class MirroredScan(NamedTuple):
-    """A `Scan` whose cubes are reversed along `axes` as they are cut, so no volume is copied."""
-
-    voxels: Tensor
-    corners: Tensor
-    axes: list[int]
-
-    def cubes(self, size: int, chosen: slice = slice(None)) -> Tensor:
-        cubes = Scan(self.voxels, self.corners).cubes(size, chosen)
-        return cubes.flip([2 + axis for axis in self.axes])
 
 
 class Scans(LabelledCT):
@@ -77,20 +65,19 @@ class Scans(LabelledCT):
     def excludes_faults(self) -> bool:
         return self.is_nlst
 
-    def collate(self, inputs: np.ndarray, noise: Tensor | None) -> list[Scan | MirroredScan]:
+    def collate(self, inputs: np.ndarray, noise: Tensor | None) -> list[Scan]:
         return [
             self.scan(file, None if noise is None else noise[at]) for at, file in enumerate(inputs)
         ]
 
-    def scan(self, file: Path, noise: Tensor | None = None) -> Scan | MirroredScan:
+    def scan(self, file: Path, noise: Tensor | None = None) -> Scan:
         """A prepared volume with its cubes. Noise moves their grid, and mirrors the scan."""
         voxels, _, points, *_ = load_prepared(file)
         if noise is None:
             return Scan(voxels, cube_corners(points, voxels.shape, self.edge, self.stride))
         shift, signs = self.augment.shifts(noise).long(), self.augment.signs(noise)
         corners = cube_corners(points, voxels.shape, self.edge, self.stride, shift)
-        axes = (signs < 0).nonzero()[:, 0].tolist()
-        return MirroredScan(voxels, corners, axes) if axes else Scan(voxels, corners)
+        return Scan(voxels, corners, tuple((signs < 0).nonzero()[:, 0].tolist()))
 
     def write_predictions(self, outputs: dict[str, Tensor], path: Path) -> str | None:
         samples, table = self.splits["predict"], self.predictions(outputs)

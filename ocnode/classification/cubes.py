@@ -11,16 +11,20 @@ from ocnode.numerics import Solver
 
 
 class Scan(NamedTuple):
-    """Hounsfield units (x, y, z), and the first voxels (k, 3) of the cubes that lie in them."""
+    """Hounsfield units (x, y, z), and the first voxels (k, 3) of the cubes that lie in them.
+
+    Cubes are reversed along the `mirrored` axes as they are cut, so that no volume is copied.
+    """
 
     voxels: Tensor
     corners: Tensor
+    mirrored: tuple[int, ...] = ()
 
-    def cubes(self, size: int, chosen: slice = slice(None)) -> Tensor:
+    def cubes(self, size: int, chosen: slice | Tensor = slice(None)) -> Tensor:
         """Copies of the chosen cubes, (k, 1, size, size, size)."""
         corners = self.corners[chosen].tolist()
         cubes = [self.voxels[x : x + size, y : y + size, z : z + size] for x, y, z in corners]
-        return torch.stack(cubes)[:, None]
+        return torch.stack(cubes).flip([1 + axis for axis in self.mirrored])[:, None]
 
 
 def cube_logits(model: Classifier, scan: Scan, solver: Solver | None = None) -> Tensor:
@@ -30,27 +34,18 @@ def cube_logits(model: Classifier, scan: Scan, solver: Solver | None = None) -> 
     return torch.cat([model.logits(cubes, solver) for cubes in blocks])
 
 
-def winner(logits: Tensor) -> int:
-    """The cube that is most likely positive."""
-    return int(logits.diff().argmax())
-
-
-def winning_cubes(model: Classifier, scans: list[Scan], solver: Solver | None = None) -> Tensor:
-    """Each scan's winner, (n, *shape). A maximum's gradient is that of its largest term."""
-    return leading_cubes(model, scans, 1, solver)[:, 0]
+def leading_places(logits: Tensor, count: int) -> Tensor:
+    """The places of the cubes that are most likely positive. Too few are repeated."""
+    order = logits.diff()[:, 0].argsort(descending=True, stable=True)
+    return order.cpu()[torch.arange(count) % len(order)]
 
 
 def leading_cubes(
     model: Classifier, scans: list[Scan], count: int, solver: Solver | None = None
 ) -> Tensor:
-    """Each scan's most suspicious cubes, (n, count, *shape). A scan of fewer repeats them."""
-
-    def leaders(scan: Scan) -> Tensor:
-        order = cube_logits(model, scan, solver).diff()[:, 0].argsort(descending=True, stable=True)
-        places = order[torch.arange(count) % len(order)].tolist()
-        return torch.cat([scan.cubes(model.shape[-1], slice(at, at + 1)) for at in places])
-
-    return torch.stack([leaders(scan) for scan in scans])
+    """Each scan's worst cubes, (n, count, *shape). The first has the gradient of the maximum."""
+    places = (leading_places(cube_logits(model, scan, solver), count) for scan in scans)
+    return torch.stack([x.cubes(model.shape[-1], at) for x, at in zip(scans, places, strict=True)])
 
 
 def soft_maximum(logits: Tensor) -> Tensor:

@@ -1,18 +1,13 @@
 """The α-weighted focal loss, and the regularisers of the weights (4.5)."""
 
-from math import ceil
-
 import torch
 from torch import Tensor
 
+from ocnode.classification.batches import batch_mean
 from ocnode.classification.classifier import Classifier
-from ocnode.classification.cubes import soft_maximum
 from ocnode.errors import OcnodeError
-from ocnode.numerics import Recompute, Solver
-from ocnode.numerics.blocks import blockwise_mean
-from ocnode.numerics.types import Args, Costs
-
-PARTS = 4
+from ocnode.numerics import Solver
+from ocnode.numerics.types import Costs
 
 
 class FocalLoss:
@@ -40,27 +35,8 @@ class FocalLoss:
     def __call__(
         self, model: Classifier, solver: Solver, images: Tensor, labels: Tensor, counts: Tensor
     ) -> Costs:
-        """The batch means of `loss` and of its unweighted terms, given each class's count.
-
-        Recomputation spares only the ODEs' stages. So it also takes the batch in parts, each
-        differentiated at once, unless batch normalisation ties the samples together.
-
-        Arguments:
-            images: (n, *shape), or several cubes of each scan, (n, count, *shape).
-        """
-        axes = 1 + len(model.shape)
-
-        def terms(weights: Args, images: Tensor, labels: Tensor) -> Costs:
-            logits = torch.func.functional_call(model, weights, (images.flatten(0, -axes), solver))
-            if images.ndim > axes:
-                logits = soft_maximum(logits.unflatten(0, images.shape[:2]))
-            return {"loss": self.focal(logits, labels, counts)}
-
-        is_parted = isinstance(solver.gradient, Recompute) and model.normalisation != "batch"
-        block = ceil(len(images) / PARTS) if is_parted else len(images)
-        focal = blockwise_mean(terms, dict(model.named_parameters()), (images, labels), block)[
-            "loss"
-        ]
+        """The batch means of `loss` and of its unweighted terms, given each class's count."""
+        focal = batch_mean(lambda *x: self.focal(*x, counts), model, solver, images, labels)
         size, change = regularisers(model)
         loss = focal + self.size_weight * size + self.change_weight * change
         return {"loss": loss, "focal": focal, "size": size, "change": change}

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ocnode.classification.classifier import AIR, DENSE
-from ocnode.classification.cubes import cube_logits, leading_cubes, winner, winning_cubes
+from ocnode.classification.cubes import cube_logits, leading_cubes, leading_places
 from ocnode.classification.samples import Examples
 from ocnode.classification.screening import REPORTED, Screening
 from ocnode.errors import OcnodeError, notify
@@ -138,9 +138,9 @@ class ScanTask(ScreeningTask):
 
     def images(self, examples: Examples, solver: Solver | None = None) -> Tensor:
         if self._held is None:
-            return winning_cubes(self.model, examples.inputs, solver)
+            return leading_cubes(self.model, examples.inputs, 1, solver)[:, 0]
         if (count := len(examples.inputs)) not in self._held:
-            self._held[count] = winning_cubes(self.model, examples.inputs)
+            self._held[count] = leading_cubes(self.model, examples.inputs, 1)[:, 0]
         return self._held[count]
 
     def taught(self, examples: Examples, solver: Solver) -> Tensor:
@@ -155,5 +155,5 @@ class ScanTask(ScreeningTask):
     def predict(self, batch: Batch) -> dict[str, Tensor]:
         """Adds `cubes`, the probabilities of all cubes, one scan after another."""
         logits = [cube_logits(self.model, scan) for scan in batch.data.inputs]
-        winners = torch.stack([cubes[winner(cubes)] for cubes in logits])
+        winners = torch.cat([cubes[leading_places(cubes, 1)] for cubes in logits])
         return self.decide(winners) | {"cubes": self.decide(torch.cat(logits))["probability"][:, 1]}

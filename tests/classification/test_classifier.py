@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 
 from ocnode.classification import Classifier, FocalLoss
 from ocnode.classification.calibration import Calibration
-from ocnode.classification.cubes import Scan, cube_logits, leading_cubes, winning_cubes
+from ocnode.classification.cubes import Scan, cube_logits, leading_cubes
 from ocnode.classification.objective import regularisers
 from ocnode.classification.screening import Screening, auc
 from ocnode.errors import OcnodeError
@@ -157,7 +157,7 @@ def test_differentiating_the_winners_gives_the_gradient_of_the_full_maximum(monk
     worst = torch.stack([model(scan.cubes(4)).softmax(1)[:, 1].max() for scan in scans])
     right = torch.where(labels == 1, worst, 1 - worst)
     full = -4 / counts[labels].double() * (1 - right) ** 2 * right.log()
-    ours = FocalLoss().focal(model(winning_cubes(model, scans)), labels, counts)
+    ours = FocalLoss().focal(model(leading_cubes(model, scans, 1)[:, 0]), labels, counts)
     torch.testing.assert_close(gradient(ours), gradient(full), rtol=1e-9, atol=1e-12)
     assert not cube_logits(model, scans[0]).requires_grad
 
