@@ -70,11 +70,10 @@ class Monitor(Callback):
     def on_validation_end(self, trainer: Trainer, task: Task) -> None:
         if trainer.sanity_checking:
             return
-        seconds = self.budget.validated_at
-        log(trainer, self._position() | {"seconds": seconds} | task.scores, trainer.global_step)
+        log(trainer, self._position() | task.scores, trainer.global_step)
         self.shown[task.monitor] = task.scores[task.monitor]
         if self.show and trainer.is_global_zero and self.bar is None:
-            line = f"{self.budget.used:4.0%} {seconds:6.0f} s  {self._status()}"
+            line = f"{self.budget.used:4.0%} {self.budget.elapsed:6.0f} s  {self._status()}"
             print(line, file=sys.stderr)
         self._reset(task)
 
