@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ocnode.errors import OcnodeError, notify
 from ocnode.nn.field import Field
-from ocnode.numerics.interpolation import interpolate
+from ocnode.numerics.interpolation import blend, hats, interpolate
 from ocnode.numerics.types import Costs
 
 MAX_LAYERS = 1024
@@ -55,7 +55,8 @@ class ControlLayers(Field):
 
     def velocity(self, t: Tensor, z: Tensor, weights: Weights) -> tuple[Tensor, Costs]:
         def rate(t: Tensor, z: Tensor) -> Tensor:
-            now = {name: interpolate(nodes, t / self.horizon) for name, nodes in weights.items()}
+            shares = hats(next(iter(weights.values())), t / self.horizon)
+            now = {name: blend(nodes, shares) for name, nodes in weights.items()}
             return torch.func.functional_call(self.layers[0], now, (t.expand(len(z), 1), z))
 
         if t.numel() == 1:

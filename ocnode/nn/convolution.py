@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from ocnode.errors import OcnodeError
-from ocnode.nn.convolution_winograd import convolve_volume
 from ocnode.nn.field import Field
 
 PerSample = Literal["layer", "instance", "pixel", "none"]
@@ -105,6 +104,8 @@ def convolve(z: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
     # cuDNN chooses its own algorithm, and half precision has no digit to spare.
     if not z.is_cpu or z.itemsize < 4 or torch.is_autocast_enabled("cpu"):
         return torch.conv3d(z, kernel, bias, padding=1)
+    from ocnode.nn.convolution_winograd import convolve_volume  # it loads the compiler
+
     volume = convolve_volume(z, kernel)
     return volume if bias is None else volume + bias.view(-1, 1, 1, 1)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,12 +11,22 @@ from ocnode.nn.field import Field, check_network
 from ocnode.numerics.precision import full_precision
 from ocnode.numerics.types import Costs
 
-Function = Callable[[Tensor], Tensor]
 
-# σ and σ′
-ACTIVATIONS: dict[str, tuple[Function, Function]] = {
-    "tanh": (torch.tanh, lambda y: 1 - y.tanh().square()),
-    "silu": (nn.functional.silu, lambda y: (gate := y.sigmoid()) * (1 + y * (1 - gate))),
+def _tanh_and_slope(y: Tensor) -> tuple[Tensor, Tensor]:
+    value = y.tanh()
+    return value, 1 - value * value
+
+
+def _silu_and_slope(y: Tensor) -> tuple[Tensor, Tensor]:
+    gate = y.sigmoid()
+    value = y * gate
+    return value, gate.addcmul(value, 1 - gate)
+
+
+# σ alone, and σ with σ′ from one transcendental function
+ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Any]]] = {
+    "tanh": (torch.tanh, _tanh_and_slope),
+    "silu": (nn.functional.silu, _silu_and_slope),
 }
 
 
@@ -79,36 +89,43 @@ class MLP(Field):
         return Weights(self.clock, layers, skip, traces)
 
     def velocity(self, t: Tensor, z: Tensor, weights: Weights) -> tuple[Tensor, Costs]:
-        return self._outputs(t, z, weights)[-1].T, {}
+        return self._network(t, z, weights, ACTIVATIONS[self.activation][0]), {}
 
     def with_costs(self, t: Tensor, z: Tensor, weights: Weights) -> tuple[Tensor, Costs]:
         if not weights.traces:
             return super().with_costs(t, z, weights)
+        slopes = []
+
+        def activation(y: Tensor) -> Tensor:
+            value, slope = ACTIVATIONS[self.activation][1](y)
+            slopes.append(slope)
+            return value
+
         with full_precision(z):
-            *hidden, last = self._outputs(t, z, weights)
-            slopes = [ACTIVATIONS[self.activation][1](y) for y in hidden]
+            velocity = self.hold(self._network(t, z, weights, activation))
             divergence = weights.traces[0] @ slopes[0]
         if len(slopes) == 2:
             divergence = (slopes[1] * divergence).sum(0)
         for A in weights.skip:
             divergence = divergence + A.diagonal()[self.held :].sum()
-        velocity = self.hold(last.T)
         return velocity, {"divergence": divergence, "transport": velocity.square().sum(1) / 2}
 
     def block_rows(self, z: Tensor, with_costs: bool = False) -> int:
         if with_costs and len(self.layers) > 3:
             return super().block_rows(z, with_costs)
-        return max(256, (2**18 if z.is_cpu else 2**26) // len(self.clock))
+        return max(256, (2**17 if z.is_cpu else 2**26) // len(self.clock))
 
-    def _outputs(self, t: Tensor, z: Tensor, weights: Weights) -> list[Tensor]:
-        """Those of each layer, (features, n): a CPU's vector lanes then run along the batch."""
+    def _network(
+        self, t: Tensor, z: Tensor, weights: Weights, activation: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """v. Inside, layers are (features, n): a CPU's vector lanes then run along the batch."""
         (K, b), *layers = weights.layers
-        outputs = [K @ z.T + b + weights.clock * t.reshape(1, -1)]
+        y = K @ z.T + b.addcmul(weights.clock, t.reshape(1, -1))
         for K, b in layers:
-            outputs.append(K @ ACTIVATIONS[self.activation][0](outputs[-1]) + b)
+            y = K @ activation(y) + b
         for A in weights.skip:
-            outputs[-1] = outputs[-1] + A @ z.T
-        return outputs
+            y = y + A @ z.T
+        return y.T
 
 
 class CubicMLP(MLP):

@@ -27,6 +27,15 @@ def hermite(states: Tensor, rates: Tensor, times: Tensor) -> tuple[Tensor, Tenso
 
 def interpolate(nodes: Tensor, share: Tensor) -> Tensor:
     """The line through `nodes`, (layers, ...), at a `share` of the way from first to last."""
+    return blend(nodes, hats(nodes, share))
+
+
+def hats(nodes: Tensor, share: Tensor) -> Tensor:
+    """The weight of each node in `interpolate`, (layers)."""
     places = torch.arange(len(nodes), dtype=nodes.dtype, device=nodes.device)
-    hats = (1 - (share.clamp(0, 1) * (len(nodes) - 1) - places).abs()).clamp(min=0)
-    return (hats.view(-1, *[1] * (nodes.ndim - 1)) * nodes).sum(0)
+    return (1 - (share.clamp(0, 1) * (len(nodes) - 1) - places).abs()).clamp(min=0)
+
+
+def blend(nodes: Tensor, weights: Tensor) -> Tensor:
+    """Σₖ weightsₖ nodesₖ."""
+    return (weights.view(-1, *[1] * (nodes.ndim - 1)) * nodes).sum(0)

@@ -17,6 +17,7 @@ from ocnode.numerics.types import Args, Dynamics, Solution
 
 MAX_STEPS = 1_000_000
 PIECE = 4096  # steps of a native loop whose small tensors exist at once
+LANE_WIDTHS = (8, 32, 128, 512)  # the batch sizes that it compiles; training keeps its own above 32
 
 
 @dataclass
@@ -96,7 +97,7 @@ class Solver:
         """
         if (scheme := self.scheme.with_samples_last()) != self.scheme:
             return replace(self, scheme=scheme).march(field, z, args, drive, jump)
-        if self._is_native(z) and (path := self._march_lanes(field, z, args, drive, jump)):
+        if self.is_native(z) and (path := self._march_lanes(field, z, args, drive, jump)):
             return torch.cat(path)
         states: list[Tensor] = []
         steps = torch.stack(drive[:2], 1).unbind(), *(part.unbind() for part in drive[2:])
@@ -121,7 +122,7 @@ class Solver:
         jump: Advance | None = None,
     ) -> Tensor | None:
         """`march` as one compiled call, or None where that is not possible. See `loop`."""
-        if not self._is_native(z):
+        if not self.is_native(z):
             return None
         scheme = self.scheme
 
@@ -141,7 +142,9 @@ class Solver:
         """The pieces of a native `march`, or none."""
         # Whole vectors of lanes cost no more than parts of them, and need few compilations.
         n, pieces = z.shape[-1], []
-        lanes = torch.arange(8 if n <= 8 else -(-n // 32) * 32).clamp(max=n - 1)
+        widths = LANE_WIDTHS[: 2 if _is_differentiated(args) else None]
+        width = min((width for width in widths if width >= n), default=-(-n // 32) * 32)
+        lanes = torch.arange(width).clamp(max=n - 1)
         z = z[..., lanes]
         for parts in zip(*(part.split(PIECE) for part in drive), strict=True):
             parts = parts if len(lanes) == n else tuple(part[..., lanes] for part in parts)
@@ -152,7 +155,8 @@ class Solver:
         self.tally.solves -= len(pieces) - 1
         return pieces
 
-    def _is_native(self, z: Tensor) -> bool:
+    def is_native(self, z: Tensor) -> bool:
+        """Whether `march` would try the native loop on this state."""
         is_exact = type(self.gradient) in (Backprop, Recompute)
         is_plain = not (self.scheme.iterates or self.scheme.lifts)
         return self.compile and is_exact and is_plain and compiles_natively(z)

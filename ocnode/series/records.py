@@ -38,6 +38,10 @@ class Windows(NamedTuple):
         moved = {k: v.to(device) for k, v in self._asdict().items() if isinstance(v, Tensor)}
         return self._replace(**moved)  # type: ignore[arg-type]
 
+    def split(self, size: int) -> Iterator[Windows]:
+        for first in range(0, len(self.names), size):
+            yield Windows(*(part[first : first + size] for part in self))  # type: ignore[arg-type]
+
     def fault(self, fault: str, remedy: str, time: float, sample: int) -> SeriesError:
         error = SeriesError(fault, remedy, time, sample)
         error.name = self.names[sample]

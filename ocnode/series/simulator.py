@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from ocnode.nn import Field
 from ocnode.nn.mlp import MLP
 from ocnode.numerics import RK4, Scheme, Solver
 from ocnode.numerics.loop import Drive
+from ocnode.numerics.solver import LANE_WIDTHS
 from ocnode.numerics.types import Args, Costs
 from ocnode.series.arguments import windows_from
 from ocnode.series.baselines import Baselines
@@ -24,7 +26,8 @@ from ocnode.series.scales import Scales
 from ocnode.series.survey import slopes
 
 BOUND = 1e6  # standard deviations, beyond which a solution has blown up
-COMPILED_STEPS = 30_000  # so many take as long as a first compilation
+COMPILED_STEPS = 8000  # so many take half as long as a first compilation, and twice a cached one
+SERIES_PER_STEP = 350  # so many side by side take twice the time of one
 
 
 class Run(NamedTuple):
@@ -54,7 +57,7 @@ class Simulator(nn.Module):
 
     Attributes:
         refinement: The factor on `steps`, or on the scheme's accuracy, that validation settled on.
-        compiles: Whether simulations are compiled. With None, the long ones are.
+        compiles: Whether simulations are compiled. With None, they are once that pays.
         trained_on: The `Records.keys` of the records that these weights have seen.
         restarts: Whether the state can be inferred in the middle of a series.
     """
@@ -85,6 +88,7 @@ class Simulator(nn.Module):
         self.history, self.holds, self.time_unit = history, interpolation == "hold", time_unit
         self.scheme, self.steps, self.refinement = scheme or RK4(), steps, 1
         self.compiles: bool | None = None
+        self._effort = 0.0  # of all calls of `simulate` so far, in steps of one series
         self.trained_on: set[int] = set()
         known, constants = [*inputs, *covariates], constants or {}
         equations = _as_equations(equations, start or {}, columns, known, constants)
@@ -186,8 +190,20 @@ class Simulator(nn.Module):
         windows, past = windows_from(self, times, initial, inputs, context, history)
         if history is None and self.hidden and self.history > 1 and not self.law.started:
             notify(f"The hidden states are a guess without history= of {self.history - 1} rows.")
-        states = self.run(windows, history=past + 1, as_given=True).states
-        return self.scales.unscaled(states[:, past:, : len(self.columns)])
+        solver, blocks = self._repeated_solver(windows), windows.split(LANE_WIDTHS[-1])
+        runs = (self.run(block, solver, past + 1, as_given=True).states for block in blocks)
+        return torch.cat([self.scales.unscaled(z[:, past:, : len(self.columns)]) for z in runs])
+
+    def _repeated_solver(self, windows: Windows) -> Solver | None:
+        """The native loop, once all calls together have taken as long as compiling it would."""
+        solver, (n, rows) = replace(self.solver(), compile=True), windows.times.shape
+        tensors = chain(windows[:4], self.parameters())
+        if self.compiles is not None or any(x.requires_grad for x in tensors):
+            return None
+        self._effort += (rows - 1) * solver.steps * (1 + n / SERIES_PER_STEP)
+        return (
+            solver if self._effort >= COMPILED_STEPS and solver.is_native(windows.times) else None
+        )
 
     def run(
         self,

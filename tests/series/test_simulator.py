@@ -226,3 +226,24 @@ def test_a_closed_orbit_leaves_the_polynomial_tame_beside_it():
     model.fit_polynomial(records)
     model.law.polynomial.change.data.normal_(std=0.01)  # one step of the optimiser
     assert model.law.polynomial.coefficients().abs().max() < 10
+
+
+def test_many_short_calls_move_to_the_native_loop_and_share_few_kernels(
+    uncompiled_kernels, monkeypatch
+):
+    monkeypatch.setattr("ocnode.series.simulator.COMPILED_STEPS", 10)
+    model, times = exact({"y": "-y"}, steps=2).requires_grad_(False), tensor([0, 0.1, 0.2])
+    kernels = []
+    for n in (3, 3, 3, 600, 1100, 70):
+        initial = torch.rand(n, 1).double()
+        found = model.simulate(times, initial)
+        assert_close(found[..., 0], initial * (-times).exp(), rtol=1e-7, atol=0)
+        kernels.append(len(uncompiled_kernels))
+    assert kernels == [0, 0, 1, 3, 3, 3]
+
+    initial = (
+        torch.ones(20, 1).double().requires_grad_()
+    )  # the native loop has no second derivative
+    end = model.simulate(times, initial).square().sum()
+    (slope,) = torch.autograd.grad(end, initial, create_graph=True)
+    assert_close(torch.autograd.grad(slope.sum(), initial)[0], slope.detach())
