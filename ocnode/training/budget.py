@@ -95,10 +95,6 @@ class Budget(Callback):
         return min(max(self.step / self.max_steps, self._used_time), 1.0)
 
     @property
-    def validated_at(self) -> float:
-        return self.elapsed
-
-    @property
     def _used_time(self) -> float:
         if self.elapsed >= self.max_seconds:
             return 1.0
