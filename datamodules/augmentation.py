@@ -1,7 +1,7 @@
 """Random changes of pose, for images and for cubes."""
 
 from dataclasses import dataclass, field
-from math import radians
+from math import inf, radians
 
 import torch
 from torch import Tensor
@@ -27,7 +27,7 @@ class Augmentation:
     mirror: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if min(self.shift, self.rotate, self.zoom) < 0 or self.zoom >= 1:
+        if not (self.shift >= 0 and 0 <= self.rotate < inf and 0 <= self.zoom < 1):
             raise OcnodeError("The keys of data.augment must be at least 0, and zoom below 1.")
 
     def check(self, axes: int) -> None:

@@ -31,7 +31,12 @@ def files_under(path: Path) -> list[Path]:
 def name_within(root: Path, path: Path) -> str:
     """A file's name as the user's tables show it."""
     is_within = path != root and path.is_relative_to(root)
-    return path.relative_to(root).as_posix() if is_within else path.name
+    return printable(path.relative_to(root).as_posix() if is_within else path.name)
+
+
+def printable(text: str) -> str:
+    """With the bytes of file names that are not UTF-8 spelt out, so that tables can hold it."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def content_digest(files: Iterable[Path]) -> str:
@@ -44,7 +49,7 @@ def content_digest(files: Iterable[Path]) -> str:
 
 def cache_folder() -> Path:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("OCNODE_CACHE") or home / "ocnode")
+    return Path(os.environ.get("OCNODE_CACHE") or home / "ocnode").expanduser()
 
 
 def _is_visible(name: str) -> bool:

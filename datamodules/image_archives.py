@@ -11,11 +11,13 @@ import numpy as np
 
 from ocnode.classification.samples import Samples
 from ocnode.datamodules.folders import content_digest, files_under
-from ocnode.datamodules.images import MAX_BYTES, Pictures
+from ocnode.datamodules.images import Pictures
 from ocnode.datamodules.pickles import ArraysOnly
 from ocnode.datamodules.splits import TEST, TRAIN
 from ocnode.errors import OcnodeError
 from ocnode.tables.wording import listed
+
+MAX_BYTES, MAX_IMAGES = 2 * 2**30, 10_000_000  # of one file, unpacked
 
 
 class Archive(Pictures):
@@ -119,8 +121,9 @@ def _read_idx(file: Path, axes: int) -> np.ndarray:
     try:
         with gzip.open(file) if file.suffix == ".gz" else file.open("rb") as stream:
             magic, *shape = np.frombuffer(stream.read(4 + 4 * axes), ">u4", 1 + axes).tolist()
-            if magic != 0x800 + axes or prod(shape) > MAX_BYTES:
-                raise ValueError(f"its header is not that of bytes along {axes} axes, up to 8 GiB")
+            if magic != 0x800 + axes:
+                raise ValueError(f"its header is not that of bytes along {axes} axes")
+            _check_size(prod(shape), shape[0])
             return np.frombuffer(stream.read(prod(shape) + 1), np.uint8).reshape(shape)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise OcnodeError(f"{file} is truncated, or not an IDX file: {error}.") from error
@@ -128,6 +131,7 @@ def _read_idx(file: Path, axes: int) -> np.ndarray:
 
 def _read_batch(file: Path) -> tuple[np.ndarray, np.ndarray]:
     try:
+        _check_size(file.stat().st_size)
         if file.suffix == ".bin":
             rows = np.fromfile(file, np.uint8).reshape(-1, 1 + 3 * 32 * 32)
             pixels, labels = rows[:, 1:], rows[:, 0]
@@ -135,7 +139,14 @@ def _read_batch(file: Path) -> tuple[np.ndarray, np.ndarray]:
             with file.open("rb") as stream:
                 batch = ArraysOnly(stream, encoding="latin1").load()
             batch = {key.decode() if isinstance(key, bytes) else key: batch[key] for key in batch}
-            pixels, labels = np.asarray(batch["data"], np.uint8), np.asarray(batch["labels"])
+            # Lists that repeat one another could stand for a huge array.
+            pixels = np.ndarray.astype(batch["data"], np.uint8)
+            labels = np.fromiter(batch["labels"], np.int64)
         return pixels.reshape(-1, 3, 32, 32), labels
     except (OSError, EOFError, ValueError, KeyError, TypeError, pickle.UnpicklingError) as error:
         raise OcnodeError(f"{file} is truncated, or not a CIFAR-10 batch: {error}.") from error
+
+
+def _check_size(size: int, images: int = 0) -> None:
+    if size > MAX_BYTES or images > MAX_IMAGES:
+        raise ValueError(f"it is over the limit of {MAX_BYTES >> 30} GiB or {MAX_IMAGES:,} images")

@@ -7,27 +7,24 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
 from torch import Tensor
 
 from ocnode.classification.classifier import unit_pixels
 from ocnode.classification.samples import Samples
 from ocnode.datamodules.folders import content_digest, files_under, name_within
 from ocnode.datamodules.labelled import Labelled
-from ocnode.datamodules.splits import LABELS, TRAIN
+from ocnode.datamodules.pictures import SUFFIXES, read_pictures, spool_pictures
+from ocnode.datamodules.splits import LABELS, leaking
 from ocnode.datamodules.strata import copy_groups, digests
 from ocnode.errors import OcnodeError, notify
 from ocnode.tables.wording import listed
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
-FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-MAX_BYTES = 8 * 2**30
+MAX_SIDE = 4096
+MAX_CLASSES = 4096
 
 
 class Pictures(Labelled):
     """Pictures in memory. Whatever they were read from, new ones may be image files."""
-
-    evaluation_batch_size = 1024
 
     def images(self, inputs: np.ndarray) -> Tensor:
         return unit_pixels(torch.from_numpy(inputs))
@@ -35,7 +32,7 @@ class Pictures(Labelled):
     def fingerprint(self) -> str:
         files = self.picture_files()
         names = "\0".join(name_within(self.source, file) for file in files)
-        text = f"{names}\0{content_digest(files)}".encode(errors="surrogateescape")
+        text = f"{names}\0{content_digest(files)}".encode()
         return f"sha256:{hashlib.sha256(text).hexdigest()}"
 
     def load_new(self, split: str) -> None:
@@ -50,8 +47,7 @@ class Pictures(Labelled):
                 )
             images = read_pictures(files, size, channels)
             return self.take(split, self.samples(images, files, names), given)
-        failed: dict[Path, str] = {}
-        images = read_pictures(files, size, channels, failed)
+        images, failed = spool_pictures(files, size, channels)
         self.failures = {name_within(self.source, file): cause for file, cause in failed.items()}
         self.offer(images, [name_within(self.source, f) for f in files if f not in failed])
 
@@ -104,11 +100,11 @@ class ImageFolder(Pictures):
 
     def __init__(self, size: int = 32, positive: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if size < 1:
-            raise OcnodeError(f"data.size must be positive, not {size}.")
+        if not 1 <= size <= MAX_SIDE:
+            raise OcnodeError(f"data.size must be from 1 to {MAX_SIDE}, not {size}.")
         self.side, self.positive = size, positive
 
-    def identities(self, samples: Samples) -> np.ndarray:
+    def keys(self, samples: Samples) -> np.ndarray:
         return digests(samples.inputs)
 
     def load(self) -> None:
@@ -117,6 +113,11 @@ class ImageFolder(Pictures):
         classes = sorted(set(names), key=lambda name: (name == self.positive, name))
         if len(classes) < 2:
             raise OcnodeError(f"{self.source} has one class, '{classes[0]}'. Add another.")
+        if len(classes) > MAX_CLASSES:
+            raise OcnodeError(
+                f"{self.source} has {len(classes)} folders, each of which is taken for a class, "
+                f"and the limit is {MAX_CLASSES}."
+            )
         if self.positive is not None and classes[1:] != [self.positive]:
             raise OcnodeError(f"data.positive must be one of two classes, not {listed(classes)}.")
         images = read_pictures(files, [self.side] * 2, 3)
@@ -127,57 +128,8 @@ class ImageFolder(Pictures):
         if copies := len(samples) - len(set(samples.groups)):
             notify(f"{copies} pictures repeat another. The copies of a picture stay in one part.")
         if given is not None:
-            # Of copies in different parts, those in the last stay, so that tests remain whole.
-            last = np.full(len(samples), TRAIN)
-            np.maximum.at(last, samples.groups, given)
-            if (leaks := given < last[samples.groups]).any():
-                leaking = listed(samples.files[leaks].tolist())
-                notify(
-                    f"Left out {leaks.sum()} pictures that would leak into evaluation: {leaking}."
-                )
+            if (leaks := leaking(given, samples.groups)).any():
+                left = listed(samples.files[leaks].tolist())
+                notify(f"Left out {leaks.sum()} pictures that would leak into evaluation: {left}.")
             samples, given = samples[~leaks], given[~leaks]
         self.divide(samples, given)
-
-
-def read_pictures(
-    files: Sequence[Path], size: Sequence[int], channels: int, failed: dict[Path, str] | None = None
-) -> np.ndarray:
-    """Pixels of 16 bits, (n, channels, *size). Faults are raised, or else noted in `failed`."""
-    if (needed := 2 * len(files) * channels * size[0] * size[1]) > MAX_BYTES:
-        raise OcnodeError(
-            f"{len(files)} pictures of {size[0]} × {size[1]} need {needed / 2**30:.0f} GiB, and "
-            f"the limit is {MAX_BYTES // 2**30}. Lower data.size, or give fewer."
-        )
-    images, count = np.empty((len(files), channels, *size), np.uint16), 0
-    for file in files:
-        try:
-            images[count] = read_picture(file, size, channels)
-            count += 1
-        except OcnodeError as error:
-            if failed is None:
-                raise
-            failed[file] = str(error)
-    return images[:count]
-
-
-def read_picture(file: Path, size: Sequence[int], channels: int) -> np.ndarray:
-    """A picture as it is displayed: upright, and on white where it is transparent."""
-    try:
-        with Image.open(file, formats=FORMATS) as stored:
-            if getattr(stored, "n_frames", 1) > 1 and stored.format != "MPO":  # a camera's JPEG
-                raise ValueError("it holds several frames")
-            picture = ImageOps.exif_transpose(stored)
-            if picture.mode.startswith("I") or picture.mode == "F":
-                levels = np.asarray(picture, np.float32) * (65535 if picture.mode == "F" else 1)
-                if not 0 <= levels.min() <= levels.max() <= 65535:
-                    raise ValueError("its pixels fit neither 16 bits nor floats from 0 to 1")
-                picture, scale = Image.fromarray(levels), 1
-            else:
-                if picture.has_transparency_data:
-                    white = Image.new("RGBA", picture.size, "white")
-                    picture = Image.alpha_composite(white, picture.convert("RGBA"))
-                picture, scale = picture.convert("L" if channels == 1 else "RGB"), 257
-            picture = picture.resize((size[1], size[0]), Image.Resampling.BILINEAR)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise OcnodeError(f"{file} could not be read as a picture: {error}.") from error
-    return np.atleast_3d(np.asarray(picture, np.float32) * scale).round().transpose(2, 0, 1)

@@ -1,6 +1,7 @@
 """What all sources of labelled images and scans share: splits, folds, batches and predictions."""
 
 from collections.abc import Sequence
+from math import prod
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,18 +12,20 @@ from torch import Tensor
 
 from ocnode.classification.samples import Examples, Samples, prediction_columns
 from ocnode.datamodules.augmentation import Augmentation
-from ocnode.datamodules.splits import LABELS, PARTS, TEST
-from ocnode.datamodules.strata import UNSEEN, check_classes, stratified_parts
+from ocnode.datamodules.folders import printable
+from ocnode.datamodules.seen import Exposure, Guarded, earlier_parts, earliest
+from ocnode.datamodules.splits import LABELS, PARTS, SPLITS, TEST
+from ocnode.datamodules.strata import check_classes, stratified_parts
 from ocnode.errors import OcnodeError, notify
-from ocnode.tables import read_table, write_table
+from ocnode.tables import TableFormat, read_table, write_table
 from ocnode.tables.lookup import folded
 from ocnode.tables.wording import listed
-from ocnode.training.data import DataModule
 
-SPLITS = ("train", "val", "test")
+EVALUATED_SAMPLES, EVALUATED_PIXELS = 1024, 2**22  # the most in a batch
+RECORD = TableFormat("comma", encoding="utf-8", header=True)  # as a run writes its tables
 
 
-class Labelled(DataModule):
+class Labelled(Guarded):
     """Samples with a class each.
 
     Args:
@@ -36,7 +39,6 @@ class Labelled(DataModule):
 
     background: ClassVar[float] = 0.0  # what lies beyond an image's edge
     identity: ClassVar[str] = "file"  # the column of `records` by which other runs know a sample
-    on_namesakes: ClassVar[str] = ""  # the remedy, if equal identities may be a coincidence
 
     def __init__(
         self,
@@ -49,7 +51,7 @@ class Labelled(DataModule):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if min(fractions) <= 0 or sum(fractions) >= 1 or split_seed < 0:
+        if not (min(fractions) > 0 and sum(fractions) < 1) or split_seed < 0:
             raise OcnodeError(
                 "data.fractions must be two positive shares that sum to less than 1, as in "
                 "[0.15,0.15], and data.split_seed at least 0."
@@ -59,7 +61,6 @@ class Labelled(DataModule):
         self.path, self.fractions, self.split_seed = path, fractions, split_seed
         self.fold, self.augment = None if folds is None else (fold, folds), augment
         self.failures: dict[str, str] = {}  # the cause, for each file that can't be predicted
-        self.earlier: dict[str, int] = {}  # by identity, the part that it had for the weights
 
     @property
     def source(self) -> Path:
@@ -69,32 +70,39 @@ class Labelled(DataModule):
             raise OcnodeError(f"{self.path} was not found. Name the data with data.path=FOLDER.")
         return Path(self.path)
 
+    @property
+    def evaluation_batch_size(self) -> int:  # type: ignore[override]
+        return min(max(EVALUATED_PIXELS // prod(self.description["shape"]), 1), EVALUATED_SAMPLES)
+
     # What a source defines, besides `fingerprint`, `load` and `load_new`
 
     def images(self, inputs: np.ndarray) -> Tensor:
         """Entries of `Samples.inputs` as the model takes them."""
         raise NotImplementedError
 
-    def identities(self, samples: Samples) -> np.ndarray:
+    def keys(self, samples: Samples) -> np.ndarray:
+        """The column `identity`."""
         return samples.files
 
     # What it inherits
 
-    def divide(self, samples: Samples, given: np.ndarray | None = None) -> None:
+    def divide(
+        self, samples: Samples, given: np.ndarray | None = None, earlier: Exposure | None = None
+    ) -> None:
         """Set the splits, keeping to the parts that are `given`, and record them."""
         self.augment.check(len(self.description["shape"]) - 1)
         if self.fold and given is not None:
             raise OcnodeError("data.folds can't be used with data that brings its own split.")
-        earlier = self.earlier_parts(samples) if self.earlier else None
-        seed, fold = self.split_seed, self.fold
-        parts = stratified_parts(samples, given, self.fractions, seed, fold, earlier)
+        before = None if earlier is None else earlier_parts(self.identities(samples), earlier)
+        parts = stratified_parts(samples, given, self.fractions, self.split_seed, self.fold, before)
+        self._given_parts, self._parts = given, parts
         classes = self.description["classes"]
         self.splits = {name: samples[parts == part] for part, name in enumerate(SPLITS)}
         for part, name in enumerate(SPLITS):
             check_classes(self.splits[name].labels, classes, part)
         labels = np.array(classes)[samples.labels]
         table = samples.table(label=labels, split=np.array(PARTS)[parts])
-        self.records["split"] = table.assign(**{self.identity: self.identities(samples)})
+        self.records["split"] = table.assign(**{self.identity: self.keys(samples)})
 
     def take(self, split: str, samples: Samples, given: np.ndarray | None = None) -> None:
         """Set one split to new labelled data: all of it, or the part that is `given` that name."""
@@ -104,24 +112,17 @@ class Labelled(DataModule):
         check_classes(samples.labels, self.description["classes"], TEST)
         self.splits = {split: samples}
 
-    def check_unseen(self, records: Path) -> None:
-        """Keep what the weights learnt from out of the samples that they are scored on."""
-        if not self.splits.keys() & {"val", "test"}:
-            return
-        self.earlier = self.exposure(records)
-        if "train" in self.splits:
-            return self._divide_again(records.parent)
-        ((split, samples),) = self.splits.items()
-        if (is_seen := self.earlier_parts(samples) < SPLITS.index(split)).any():
-            seen = f"{is_seen.sum()} samples that {records.parent} learnt from"
-            self.splits[split] = unseen = samples[~is_seen]
-            if len(set(unseen.labels)) < 2:
-                raise OcnodeError(
-                    f"Without the {seen}, {self.source} has fewer than two classes to score. "
-                    f"`ocnode predict` takes any sample.{self.on_namesakes}"
-                )
-            names = listed(samples.files[is_seen].tolist())
-            notify(f"Left out the {seen}: {names}.{self.on_namesakes}")
+    def identities(self, samples: Samples) -> list[str]:
+        return [folded(key) for key in self.keys(samples)]
+
+    def unscorable(self, samples: Samples) -> str:
+        return f"{self.source} has fewer than two classes" * (len(set(samples.labels)) < 2)
+
+    def named(self, samples: Samples) -> str:
+        return f": {listed(samples.files.tolist())}"
+
+    def exposure(self, records: Path) -> Exposure:
+        return earliest(*(self._recorded(records / x) for x in ("split.csv", "inherited.csv")))
 
     def recall_split(self, records: Path) -> None:
         if not (records / "split.csv").is_file():
@@ -129,39 +130,28 @@ class Labelled(DataModule):
                 f"This run began from other weights, so only {records} tells which samples it "
                 "held out, and that was not found. Name the whole run folder."
             )
-        self.earlier = self._recorded(records / "inherited.csv")
-        self._divide_again(records.parent)
+        if not (earlier := self._recorded(records / "inherited.csv")).empty:
+            self.keep_parts(earlier, records.parent)
 
-    def exposure(self, records: Path) -> dict[str, int]:
-        """The first part that each identity had in a run, or in those whose weights it took."""
-        if not (own := self._recorded(records / "split.csv")):
-            notify(
-                f"{records} does not tell what the weights learnt from, so a leak may go unseen."
-            )
-        inherited = self._recorded(records / "inherited.csv")
-        return inherited | {name: min(own[name], inherited.get(name, TEST)) for name in own}
+    def _recorded(self, file: Path) -> Exposure:
+        if not file.is_file() or self.identity not in (
+            table := read_table(file, RECORD, text=True)
+        ):
+            return pd.Series()
+        return earliest(table["split"].map(LABELS).set_axis(table[self.identity].map(folded)))
 
-    def earlier_parts(self, samples: Samples) -> np.ndarray:
-        return np.array([self.earlier.get(folded(x), UNSEEN) for x in self.identities(samples)])
-
-    def _recorded(self, file: Path) -> dict[str, int]:
-        if not file.is_file() or self.identity not in (table := read_table(file)):
-            return {}
-        return dict(zip(map(folded, table[self.identity]), table["split"].map(LABELS), strict=True))
-
-    def _divide_again(self, run: Path) -> None:
-        if not self.earlier:
-            return
-        rows = [(name, PARTS[part]) for name, part in self.earlier.items()]
-        self.records["inherited"] = pd.DataFrame(rows, columns=[self.identity, "split"])
-        plain = self.records["split"]
+    def keep_parts(self, earlier: Exposure, run: Path) -> None:
+        inherited = {self.identity: earlier.index, "split": np.array(PARTS)[earlier]}
+        self.records["inherited"], plain = pd.DataFrame(inherited), self._parts
+        samples = Samples.joined(*map(self.splits.pop, SPLITS))
+        samples = samples[plain.argsort(kind="stable").argsort()]  # as they were loaded
         try:
-            self.load()
+            self.divide(samples, self._given_parts, earlier)
         except OcnodeError as error:
             raise OcnodeError(
                 f"What {run} learnt from can't be held out. {error}{self.on_namesakes}"
             ) from error
-        if moved := plain["file"][plain["split"] != self.records["split"]["split"]].tolist():
+        if moved := samples.files[plain != self._parts].tolist():
             notify(
                 f"{len(moved)} samples changed parts, so that nothing is held out that the "
                 f"starting weights learnt from: {listed(moved)}.{self.on_namesakes}"
@@ -207,5 +197,6 @@ class Labelled(DataModule):
     def with_failures(self, table: pd.DataFrame) -> pd.DataFrame:
         if not self.failures:
             return table
-        failed = pd.DataFrame(self.failures.items(), columns=["file", "error"])
+        causes = map(printable, self.failures.values())
+        failed = pd.DataFrame(zip(self.failures, causes, strict=True), columns=["file", "error"])
         return pd.concat([table, failed]).sort_values("file", kind="stable")

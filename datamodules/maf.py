@@ -14,6 +14,7 @@ from ocnode.datamodules.pickles import pickled_columns
 from ocnode.datamodules.table import Table
 from ocnode.errors import OcnodeError, notify
 
+MAX_VALUES = 2**28  # in one array; the largest that was published has 63 million
 Parts = tuple[np.ndarray, np.ndarray, np.ndarray]  # training, validation and test rows
 
 
@@ -49,7 +50,7 @@ class Benchmark(Table):
         raise NotImplementedError
 
     def fingerprint(self) -> str:
-        return f"sha256:{content_digest([self.file] if self._is_table else self._files())}"
+        return f"sha256:{content_digest([self.file] if self.names_file else self._files())}"
 
     def load(self) -> None:
         train, val, test = self._checked(files := self._files())
@@ -69,21 +70,17 @@ class Benchmark(Table):
         self.description = {"columns": [f"x{index}" for index in range(self.dimension)]}
 
     def load_new(self, split: str) -> None:
-        if self._is_table or split == "predict":
+        if self.names_file or split == "predict":
             return super().load_new(split)
         self.load()
 
-    @property
-    def _is_table(self) -> bool:
-        return self.path is not None and Path(self.path).is_file()
-
     def _files(self) -> list[Path]:
-        if self._is_table:
+        if self.names_file:
             raise OcnodeError(
                 f"{self.path} is a file. To train, name the folder that holds {self.members[0]} or "
                 "the packed archive, or fit a table of your own with --preset density."
             )
-        folder = Path(self.path) if self.path else cache_folder().expanduser() / "maf"
+        folder = Path(self.path) if self.path else cache_folder() / "maf"
         return unpacked(self.members, folder, may_download=not self.path)
 
     def _checked(self, files: list[Path]) -> list[np.ndarray]:
@@ -175,16 +172,17 @@ class BSDS300(Benchmark):
 
         with h5py.File(files[0]) as file:
             keys = ("train", "validation", "test")
+            if max(file[key].size for key in keys) > MAX_VALUES:
+                raise ValueError(f"an array has over {MAX_VALUES:,} values")
             train, val, test = (file[key].astype(np.float32)[:] for key in keys)
         return train, val, test
 
 
 def _array(file: Path, columns: int) -> np.ndarray:
-    with file.open("rb") as stream:
-        rows = np.lib.format.read_array(stream, allow_pickle=False)
+    rows = np.lib.format.open_memmap(file, "r")  # which takes no header at its word
     if rows.shape[1:] != (columns,):
         raise ValueError(f"its shape is {rows.shape}, not (n, {columns})")
-    return rows.astype(float, copy=False)
+    return np.array(rows, float)
 
 
 def _signal(file: Path) -> np.ndarray:

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from ocnode.datamodules.drawn import Drawn
 from ocnode.datamodules.folders import content_digest, files_under
-from ocnode.datamodules.images import FORMATS, SUFFIXES
+from ocnode.datamodules.pictures import SUFFIXES, check_memory, opened
 from ocnode.errors import OcnodeError, notify
 
 SIDE = 8
@@ -20,6 +19,7 @@ class Photographs:
     """Grey images of any sizes, end to end in one array, so that one gather cuts all patches."""
 
     def __init__(self, files: Sequence[Path]) -> None:
+        check_memory(sum(map(_area, files)), f"{len(files)} photographs", "Give fewer.")
         images = [_read_grey(file) for file in files]
         self.pixels = np.concatenate([image.ravel() for image in images])
         self.heights, self.widths = np.array([image.shape for image in images]).T
@@ -70,7 +70,7 @@ class Patches(Drawn):
         self.counts = {"train": scaling_rows, "val": validation_rows, "test": test_rows}
 
     def fingerprint(self) -> str:
-        if self._is_table:
+        if self.names_file:
             return super().fingerprint()
         return "sha256:" + "/".join(content_digest(files) for files in self._files().values())
 
@@ -88,7 +88,7 @@ class Patches(Drawn):
         self.description = {"columns": COLUMNS}
 
     def load_new(self, split: str) -> None:
-        if self._is_table:
+        if self.names_file:
             return super().load_new(split)
         if split == "predict":
             raise OcnodeError("Name a table of patches, with 63 columns, with data.path=FILE.")
@@ -96,10 +96,6 @@ class Patches(Drawn):
 
     def draw(self, split: str, n: int, rng: np.random.Generator) -> np.ndarray:
         return self.photographs[split].patches(n, rng)
-
-    @property
-    def _is_table(self) -> bool:
-        return self.path is not None and Path(self.path).is_file()
 
     def _files(self) -> dict[str, list[Path]]:
         is_folder = self.path is not None and Path(self.path).is_dir()
@@ -116,11 +112,13 @@ class Patches(Drawn):
         return files
 
 
+def _area(file: Path) -> int:
+    with opened(file) as image:
+        return image.width * image.height
+
+
 def _read_grey(file: Path) -> np.ndarray:
-    try:
-        with Image.open(file, formats=FORMATS) as image:
-            if min(image.size) < SIDE or image.mode.startswith(("I", "F")):
-                raise ValueError(f"it must have at least {SIDE} × {SIDE} pixels, of 8 bits")
-            return np.asarray(image.convert("L"))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise OcnodeError(f"No patches can be cut from {file}: {error}.") from error
+    with opened(file) as image:
+        if min(image.size) < SIDE or image.mode.startswith(("I", "F")):
+            raise ValueError(f"patches need at least {SIDE} × {SIDE} pixels, of 8 bits")
+        return np.asarray(image.convert("L"))

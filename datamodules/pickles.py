@@ -6,16 +6,22 @@ from typing import Any
 
 import numpy as np
 
+# What stands for each name in an array's pickle. The real ones could allocate any amount.
+_BUILDERS = {
+    "numpy.dtype": np.dtype,
+    "numpy.ndarray": None,  # only ever an argument
+    "numpy._core.multiarray._reconstruct": lambda *_: np.empty(0, np.int8),  # its state follows
+    "_codecs.encode": lambda text, _: str.encode(text, "latin1"),
+}
+
 
 class ArraysOnly(pickle.Unpickler):
-    """A pickle can name any function to run. This one may only build arrays."""
+    """A pickle can name any function to run. This one may only build the arrays that it holds."""
 
     def find_class(self, module: str, name: str) -> Any:
-        module = module.replace("numpy.core", "numpy._core")
-        allowed = ("numpy.ndarray", "numpy.dtype", "numpy._core.multiarray._reconstruct")
-        if f"{module}.{name}" not in (*allowed, "_codecs.encode"):
-            raise pickle.UnpicklingError(f"it names {module}.{name}, which is refused")
-        return super().find_class(module, name)
+        if (path := f"{module}.{name}".replace("numpy.core", "numpy._core")) not in _BUILDERS:
+            raise pickle.UnpicklingError(f"it names {path}, which is refused")
+        return _BUILDERS[path]
 
 
 class _Inert:

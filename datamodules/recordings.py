@@ -9,7 +9,15 @@ from torch import Tensor
 
 from ocnode.datamodules.series_splits import SHORT, By, part_spans, runs_of, split_series
 from ocnode.datamodules.series_table import Clock, SeriesTable
-from ocnode.datamodules.splits import PARTS, TEST, TRAIN, VALIDATION, check_fractions, labelled
+from ocnode.datamodules.splits import (
+    PARTS,
+    SPLITS,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    check_fractions,
+    labelled,
+)
 from ocnode.datamodules.table import TableFile, as_names
 from ocnode.datamodules.times import SECONDS
 from ocnode.errors import OcnodeError, notify
@@ -24,7 +32,6 @@ Names = list[str] | str | None
 HISTORY = 16
 SHORTEST_EPOCH = 100  # windows; a tiny table is gone through several times, to fill its batches
 MAX_COLUMNS = 256  # states, inputs and covariates together
-SPLITS = {"train": TRAIN, "val": VALIDATION, "test": TEST}
 
 
 class Recordings(TableFile):
@@ -108,7 +115,7 @@ class Recordings(TableFile):
             table.fresh
         )
         history = self.history or (1 if complete else max(history, 2 if is_cut else 1))
-        spans = {part: part_spans(table, parts, part, history) for part in SPLITS.values()}
+        spans = {part: part_spans(table, parts, part, history) for part in range(len(SPLITS))}
         if not spans[TRAIN]:
             raise OcnodeError(f"{self.file} has no series to train on with {history + 1} rows.")
         table.check_observed(spans[TRAIN])
@@ -119,7 +126,7 @@ class Recordings(TableFile):
                 notify(
                     f"Nothing is held out for {PARTS[part]}: its scores are of the {source} part."
                 )
-        self.splits = {name: table.records(spans[part]) for name, part in SPLITS.items()}
+        self.splits = {name: table.records(spans[part]) for part, name in enumerate(SPLITS)}
         variables = sum(len(roles[role]) for role in ("states", "inputs", "covariates"))
         time_unit = self.clock.unit if table.has_dates else None
         self.description = roles | {
@@ -154,12 +161,12 @@ class Recordings(TableFile):
         if split == "predict":
             self.spans = table.spans
         else:
-            parts = np.full(len(frame), SPLITS[split])
+            parts = np.full(len(frame), SPLITS.index(split))
             if self.split and not absent_columns(frame, [self.split]):
                 (name,) = find_columns(frame, [self.split], self.file)
                 parts = labelled(frame[name], needs_training=False)[table.order]
                 notify(f"{self.file}: took the rows that '{self.split}' labels {split}.")
-            self.spans = part_spans(table, parts, SPLITS[split], history)
+            self.spans = part_spans(table, parts, SPLITS.index(split), history)
             if not self.spans:
                 raise OcnodeError(f"{self.file} has no observed rows to score.")
         self.splits = {split: table.records(self.spans)}

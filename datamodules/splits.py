@@ -10,7 +10,8 @@ from ocnode.errors import OcnodeError, notify
 from ocnode.tables.wording import listed
 
 PARTS = ("train", "validation", "test")
-TRAIN, VALIDATION, TEST = range(3)
+SPLITS = ("train", "val", "test")  # as a DataModule names the parts
+TRAIN, VALIDATION, TEST, UNSEEN = range(4)  # the last is for samples that a run did not have
 LABELS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation"), VALIDATION),
@@ -145,12 +146,16 @@ def _repeat_by_chance(values: np.ndarray, repeats: int, rng: Generator) -> bool:
     return bool((shuffled[1:] == shuffled[:-1]).sum() > repeats / 2)
 
 
-def _drop_leaks(parts: np.ndarray, groups: np.ndarray, labels: pd.Series) -> None:
-    """Keep copies in the last part that has them, so that the user's test set stays whole."""
+def leaking(parts: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Which samples have a copy in a later part. Dropping those leaves the test part whole."""
     last = np.full(groups.max() + 1, TRAIN, np.int8)
     for part in VALIDATION, TEST:
         last[groups[parts == part]] = part
-    if (leaks := parts < last[groups]).any():
+    return parts < last[groups]
+
+
+def _drop_leaks(parts: np.ndarray, groups: np.ndarray, labels: pd.Series) -> None:
+    if (leaks := leaking(parts, groups)).any():
         notify(
             f"Column '{labels.name}' puts copies of a row in different parts. Left out "
             f"{leaks.sum()} rows that would leak into evaluation: {listed(labels.index[leaks])}."

@@ -7,11 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ocnode.classification.samples import Samples
-from ocnode.datamodules.splits import PARTS, TEST, TRAIN, VALIDATION
+from ocnode.datamodules.splits import PARTS, TEST, TRAIN, UNSEEN, VALIDATION
 from ocnode.errors import OcnodeError
 from ocnode.tables.wording import listed
-
-UNSEEN = TEST + 1  # the earlier part of a sample that an earlier run did not have
 
 
 def stratified_parts(
@@ -64,7 +62,8 @@ def stratified_parts(
 
 def check_classes(labels: np.ndarray, classes: Sequence[str], part: int) -> None:
     """Refuse a part that can't be trained on, calibrated on or scored."""
-    missing = [name for number, name in enumerate(classes) if number not in labels]
+    counts = np.bincount(labels, minlength=len(classes))
+    missing = [name for name, count in zip(classes, counts, strict=True) if not count]
     if missing and (part != TEST or len(classes) - len(missing) < 2):
         raise OcnodeError(
             f"The {PARTS[part]} part has no sample of class {listed(missing)}. Add samples of it, "

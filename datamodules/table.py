@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from pandas import DataFrame
+from pandas import DataFrame, Series, read_parquet
+from torch import Tensor
 
 from ocnode.datamodules.columns import Selection, complete_rows, select_numeric
 from ocnode.datamodules.conditions import (
@@ -16,11 +17,18 @@ from ocnode.datamodules.conditions import (
     declared_bounds,
     keep_trained,
 )
-from ocnode.datamodules.seen import SPLITS, earlier_parts, exposure, recorded
-from ocnode.datamodules.splits import LABELS, TEST, VALIDATION, split_rows
+from ocnode.datamodules.seen import Exposure, Guarded, earliest
+from ocnode.datamodules.splits import LABELS, SPLITS, TEST, hash_rows, split_rows
 from ocnode.errors import OcnodeError, notify
 from ocnode.nn.context import Levels, coded
-from ocnode.tables import TableFormat, find_columns, numeric_values, read_table, write_table
+from ocnode.tables import (
+    TableFormat,
+    absent_columns,
+    find_columns,
+    numeric_values,
+    read_table,
+    write_table,
+)
 from ocnode.tables.wording import listed
 from ocnode.tables.write import with_columns
 from ocnode.training.batches import seeded
@@ -53,6 +61,10 @@ class TableFile(DataModule):
             raise OcnodeError(f"{self.path} {fault}. Name the table's file with data.path=FILE.")
         return Path(self.path)
 
+    @property
+    def names_file(self) -> bool:
+        return self.path is not None and Path(self.path).is_file()
+
     def fingerprint(self) -> str:
         with self.file.open("rb") as file:
             return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
@@ -61,7 +73,7 @@ class TableFile(DataModule):
         return read_table(self.file, self.format)
 
 
-class Table(TableFile):
+class Table(TableFile, Guarded):
     """The numeric columns of a table.
 
     Args:
@@ -80,6 +92,7 @@ class Table(TableFile):
 
     evaluation_batch_size = 16384
     free_in_evaluation: ClassVar[tuple[str, ...]] = ("data.same_rows",)
+    on_namesakes = " If equal rows are separate observations, give data.same_rows=false."
     divides_rows: ClassVar[bool] = True  # or else the source has parts of its own
 
     def __init__(
@@ -98,7 +111,7 @@ class Table(TableFile):
         **kwargs: Any,
     ) -> None:
         super().__init__(path, **kwargs)
-        self.same_rows = same_rows
+        self.is_guarded = same_rows and self.divides_rows
         if validation_rows < 1 or split_seed < 0:
             raise OcnodeError(
                 "data.validation_rows must be at least 1, data.split_seed at least 0."
@@ -138,12 +151,7 @@ class Table(TableFile):
         self.description = {"columns": chosen.names}
         self.description |= {k: v for k, v in (("context", levels), ("bounds", limits)) if v}
         self.is_coarse = parts.is_coarse
-        self._record_exposure()
-
-    def _record_exposure(self, earlier: DataFrame | None = None) -> None:
-        # Leaving a coarse table's rare values out of new data would flatter the scores.
-        known = {name: rows[:0] if self.is_coarse else rows for name, rows in self.splits.items()}
-        self.records["seen.parquet"] = exposure(known, earlier)
+        self.records["seen.parquet"] = _record(self._own_exposure())
 
     def fitted_rows(self) -> DataFrame:
         return self.read()
@@ -159,38 +167,38 @@ class Table(TableFile):
         """Those of the model, which new data for this split must have."""
         return self.description.get("context", {})
 
-    def check_unseen(self, records: Path) -> None:
-        """Move rows that the weights learnt from back to the part they had, or leave them out."""
-        if not (self.same_rows and self.divides_rows) or "predict" in self.splits:
-            return
-        if (earlier := recorded(records / "seen.parquet")) is not None:
-            self._withdraw(earlier, records.parent)
-        else:
-            notify(
-                f"{records} has no seen.parquet, so rows that the weights learnt from may count."
-            )
+    def identities(self, samples: Tensor) -> np.ndarray:
+        return hash_rows(samples.numpy()).view(np.int64)
+
+    def exposure(self, records: Path) -> Exposure:
+        return _recorded(records / "seen.parquet")
 
     def recall_split(self, records: Path) -> None:
-        if (earlier := recorded(records / "inherited.parquet")) is not None:
-            self._withdraw(earlier, records.parent)
+        if not (earlier := _recorded(records / "inherited.parquet")).empty:
+            self.keep_parts(earlier, records.parent)
+        elif self.is_guarded and not (records / "seen.parquet").is_file():
+            notify(
+                f"This run began from other weights, and {records} does not tell what those learnt "
+                "from, so such rows may be scored. Name the whole run folder."
+            )
 
-    def _withdraw(self, earlier: DataFrame, run: Path) -> None:
-        is_fitted = "seen.parquet" in self.records
-        for part, name in [(at, x) for at, x in enumerate(SPLITS) if at and x in self.splits]:
+    def keep_parts(self, earlier: Exposure, run: Path) -> None:
+        for part, name in enumerate(SPLITS[1:], 1):
             rows = self.splits[name]
-            if not (is_seen := (before := earlier_parts(rows, earlier)) < part).any():
-                continue
-            seen = f"{int(is_seen.sum())} of the {len(rows)} {name} rows, which {run} learnt from"
-            remedy = "If equal rows are separate observations, give data.same_rows=false."
-            if is_seen.all():
-                raise OcnodeError(f"Nothing is left to score without {seen}. {remedy}")
-            notify(f"Did not hold out {seen}. {remedy}")
-            self.splits[name] = rows[~is_seen]
-            for at, other in enumerate(SPLITS[: part * is_fitted]):
+            before = self.leave_out(name, earlier, run)
+            for at, other in enumerate(SPLITS[:part]):
                 self.splits[other] = torch.cat([self.splits[other], rows[before == at]])
-        if is_fitted:
-            self.records["inherited.parquet"] = earlier
-            self._record_exposure(earlier)
+        self.records["inherited.parquet"] = _record(earlier)
+        self.records["seen.parquet"] = _record(earliest(self._own_exposure(), earlier))
+
+    def _own_exposure(self) -> Exposure:
+        """Without common values, which lie in several parts and count as separate observations."""
+        # Leaving a coarse table's rare values out of new data would flatter the scores.
+        known = slice(0 if self.is_coarse else None)
+        hashes = [np.unique(self.identities(self.splits[name][known])) for name in SPLITS]
+        counts = [len(own) for own in hashes]
+        parts = Series(np.arange(len(SPLITS), dtype=np.int8).repeat(counts), np.concatenate(hashes))
+        return parts[~parts.index.duplicated(keep=False) & (parts < TEST).to_numpy()]
 
     def inherit(self, description: dict[str, Any]) -> None:
         saved, own = (x.get("context", {}) for x in (description, self.description))
@@ -202,15 +210,16 @@ class Table(TableFile):
                 for rows in self.splits.values():
                     rows[:, at] = renumbered[rows[:, at].long()]
                 own[name] = saved[name]
-                self._record_exposure()
+                self.records["seen.parquet"] = _record(self._own_exposure())
 
     def load_new(self, split: str) -> None:
         if self.format.skip:
             notify(f"{self.file}: left out rows {listed(self.format.skip)} (data.format.skip).")
         frame = self.read()
-        if split != "predict" and self.split in frame.columns:
-            parts = frame[self.split].astype(str).str.strip().str.lower().map(LABELS)
-            frame = frame[parts == (TEST if split == "test" else VALIDATION)]
+        if split != "predict" and self.split and not absent_columns(frame, [self.split]):
+            (name,) = find_columns(frame, [self.split], self.file)
+            parts = frame[name].astype(str).str.strip().str.lower().map(LABELS)
+            frame = frame[parts == SPLITS.index(split)]
             notify(f"{self.file}: took the {len(frame)} rows that '{self.split}' labels {split}.")
         columns = self.description["columns"]
         codes = context_codes(frame, self.known_levels(split), self.file, split == "predict")
@@ -236,6 +245,14 @@ class Table(TableFile):
         columns = {name: values.to_numpy() for name, values in scored.items()}
         write_table(with_columns(self.frame, columns, self.file), path)
         return None
+
+
+def _record(exposure: Exposure) -> DataFrame:
+    return DataFrame({"row": exposure.index, "part": exposure.to_numpy()})
+
+
+def _recorded(file: Path) -> Exposure:
+    return read_parquet(file).set_index("row")["part"] if file.is_file() else Series()
 
 
 def as_names(names: list[str] | str | None) -> list[str]:

@@ -14,7 +14,7 @@ from ocnode.datamodules.ct.cache import Cache, Entry
 from ocnode.datamodules.ct.labels import CLASSES, Case, Cohort, listed_cohort, spelt
 from ocnode.datamodules.ct.preparation import Preparation
 from ocnode.datamodules.ct.sources import CHOSEN, Source, find_sources
-from ocnode.datamodules.folders import cache_folder, name_within
+from ocnode.datamodules.folders import cache_folder, name_within, printable
 from ocnode.datamodules.labelled import Labelled
 from ocnode.datamodules.splits import LABELS
 from ocnode.errors import OcnodeError, notify
@@ -63,7 +63,7 @@ class LabelledCT(Labelled):
     ) -> None:
         super().__init__(**kwargs)
         self.labels, self.columns = labels, [file, patient, target]
-        self.split, self.format, self.same_patients = split, format, same_patients
+        self.split, self.format, self.is_guarded = split, format, same_patients
         preparation = Preparation(float(spacing), size, self.region)
         self.cache = Cache(Path(cache or cache_folder()).expanduser(), preparation)
         self.geometry = {"shape": [1, size, size, size], "spacing": float(spacing)}
@@ -74,7 +74,7 @@ class LabelledCT(Labelled):
         return listed_cohort(self.frame, self.table, self.source, self.columns)
 
     def inputs(self, files: np.ndarray) -> np.ndarray:
-        """`Samples.inputs`, from the files of prepared volumes."""
+        """`Samples.inputs`, from the files of prepared volumes. Those to predict stay files."""
         return files
 
     @property
@@ -122,8 +122,9 @@ class LabelledCT(Labelled):
         self.failures = {source.name: entry.fault for source, entry in pairs if entry.fault}
         sound = [(source, entry) for source, entry in pairs if entry.file]
         patients = [source.patient for source, _ in sound] if any(self.patients.values()) else None
-        inputs = self.inputs(np.array([entry.file for _, entry in sound])) if sound else np.empty(0)
-        self.offer(inputs, [one.name for one, _ in sound], patients)
+        self.offer(
+            np.array([entry.file for _, entry in sound]), [one.name for one, _ in sound], patients
+        )
 
     def with_failures(self, table: pd.DataFrame) -> pd.DataFrame:
         table = super().with_failures(table)
@@ -131,14 +132,14 @@ class LabelledCT(Labelled):
             table["patient_id"] = table["file"].map(self.patients)
         return table
 
-    def identities(self, samples: Samples) -> np.ndarray:
+    def keys(self, samples: Samples) -> np.ndarray:
         return samples.groups
 
-    def exposure(self, records: Path) -> dict[str, int]:
-        if self.same_patients:
-            return super().exposure(records)
-        notify(f"With data.same_patients=false, no patient is taken for one of {records.parent}.")
-        return {}
+    def check_unseen(self, records: Path) -> None:
+        if not self.is_guarded and "predict" not in self.splits:
+            run = records.parent
+            notify(f"With data.same_patients=false, no patient is taken for one of {run}.")
+        super().check_unseen(records)
 
     @cached_property
     def _cases(self) -> list[tuple[Case, Entry]]:
@@ -173,7 +174,7 @@ class LabelledCT(Labelled):
             for folder, verdict in (entry.verdicts or {"": entry.fault or CHOSEN}).items():
                 series = folder and name_within(self.source, Path(folder))
                 caution = CUT if entry.is_cut and verdict == CHOSEN else ""
-                rows.append((source.name, series, verdict, caution))
+                rows.append((source.name, series, printable(verdict), caution))
                 chosen += [series] * (verdict == CHOSEN and len(entry.verdicts) > 1)
         if chosen:
             notify(f"{len(chosen)} studies have several series. Chose {listed(chosen, 3)}.")

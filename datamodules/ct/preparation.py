@@ -15,7 +15,7 @@ from ocnode.datamodules.ct.volumes import MAX_VOXELS, Volume
 from ocnode.errors import OcnodeError
 
 LOWEST, HIGHEST = -1024, 3071  # scanners pad the field of view with values below
-LARGEST_CROP = 150.0  # millimetres
+LARGEST_CROP, LONGEST_SIDE = 150.0, 3000.0  # millimetres
 
 
 def allow_monai() -> None:
@@ -91,7 +91,8 @@ class Preparation:
         corners = np.array(list(product(*((0, n) for n in volume.voxels.shape))))
         extent = np.ptp(corners @ axes.T, axis=0)
         measures = f"{place} measures {' × '.join(f'{x:.0f}' for x in extent)} mm"
-        if np.prod(extent / self.spacing) > MAX_VOXELS / 4:
+        padded = np.maximum(extent / self.spacing, self.size)
+        if np.prod(padded) > MAX_VOXELS / 4 or extent.max() > LONGEST_SIDE:
             raise OcnodeError(f"{measures}, too much at data.spacing={self.spacing}.")
         if self.region == "centre" and extent.max() > max(
             LARGEST_CROP, 2 * self.size * self.spacing

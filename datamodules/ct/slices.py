@@ -1,6 +1,7 @@
 """The slices in a DICOM file, which holds one, or many as frames: their tags and their pixels."""
 
 import warnings
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ocnode.datamodules.ct.volumes import damaged
+from ocnode.datamodules.ct.volumes import MAX_VOXELS, damaged
 from ocnode.errors import OcnodeError
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ GROUPS = (
     *("PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence"),
     *("PixelValueTransformationSequence", "CTImageFrameTypeSequence"),
 )
+MAX_INFLATED = 2 * MAX_VOXELS  # bytes
 PIXEL_FORMAT = (
     *("Rows", "Columns", "NumberOfFrames", "SamplesPerPixel", "PhotometricInterpretation"),
     *("BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation"),
@@ -67,12 +69,30 @@ def read_header(file: Path, with_pixels: bool = False) -> Dataset:
 
     try:
         with warnings.catch_warnings(action="ignore"):  # about values that we never use
+            _check_inflation(file)
             header = pydicom.dcmread(file, stop_before_pixels=not with_pixels, force=True)
             if "SeriesInstanceUID" not in header:
                 raise ValueError("it has no SeriesInstanceUID")
     except Exception as error:  # pydicom raises many kinds for a broken file
         raise damaged(file, error) from error
     return header
+
+
+def _check_inflation(file: Path) -> None:
+    """pydicom unpacks a deflated file whole, before any of its tags can be looked at."""
+    from pydicom import filereader, uid
+
+    if file.stat().st_size < MAX_INFLATED / 1032:  # the most that deflating can gain
+        return
+    with file.open("rb") as stream:
+        filereader.read_preamble(stream, force=True)
+        meta = filereader.read_dataset(stream, False, True, stop_when=lambda x, *_: x.group != 2)
+        if meta.get("TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
+            return
+        inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+        while not inflater.eof and (block := stream.read(2**14)):
+            if (size := size + len(inflater.decompress(block))) > MAX_INFLATED:
+                raise ValueError(f"it unpacks to over {MAX_INFLATED:,} bytes, which is the limit")
 
 
 def slices_of(file: Path) -> list[Slice]:

@@ -2,16 +2,19 @@
 
 import re
 import zlib
+from io import BytesIO
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ocnode.datamodules.folders import printable
 from ocnode.errors import OcnodeError
 
 NIFTI, METAIMAGE = (".nii", ".nii.gz"), (".mhd", ".mha")
 MAX_VOXELS = 2**30
+MAX_HEADER_BYTES = 2**24  # with NIfTI's extensions
 FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])  # between DICOM's axes, LPS, and NIfTI's, RAS
 
 _MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
@@ -60,10 +63,12 @@ def _read_nifti(file: Path) -> Volume:
     import nibabel
     from nibabel.filebasedimages import ImageFileError
     from nibabel.spatialimages import HeaderDataError
+    from nibabel.wrapstruct import WrapStructError
 
+    faults = (OSError, EOFError, ValueError, KeyError, zlib.error)
     try:
+        _check_nifti_header(file)
         image: Any = nibabel.load(file, mmap=False)
-        check_shape(image.shape, file)
         if not (image.header["sform_code"] or image.header["qform_code"]):
             raise OcnodeError(
                 f"{file} has no position or orientation: its sform_code and qform_code are 0. "
@@ -72,10 +77,24 @@ def _read_nifti(file: Path) -> Volume:
         voxels = image.get_fdata(dtype=np.float32).reshape(image.shape[:3])
     except OcnodeError:
         raise
-    except (OSError, EOFError, ValueError, zlib.error, ImageFileError, HeaderDataError) as error:
+    except (*faults, ImageFileError, HeaderDataError, WrapStructError) as error:
         raise damaged(file, error) from error
     unit = _MILLIMETRES.get(image.header.get_xyzt_units()[0], 1.0)
     return Volume(voxels, np.diag([unit, unit, unit, 1]) @ image.affine)
+
+
+def _check_nifti_header(file: Path) -> None:
+    """From the file's beginning alone: nibabel would unpack extensions of any size."""
+    from nibabel import Nifti1Header, Nifti2Header
+    from nibabel.openers import ImageOpener
+
+    with ImageOpener(file) as stream:
+        start = stream.read(MAX_HEADER_BYTES)
+    kind = Nifti2Header if Nifti2Header.may_contain_header(start) else Nifti1Header
+    header = kind.from_fileobj(BytesIO(start), check=False)
+    check_shape(header.get_data_shape(), file)
+    if header.get_data_dtype().kind not in "iuf":
+        raise OcnodeError(f"{file} holds colours or complex numbers, not Hounsfield units.")
 
 
 def _read_metaimage(file: Path) -> Volume:
@@ -85,10 +104,17 @@ def _read_metaimage(file: Path) -> Volume:
     for names in _GEOMETRY:  # ITK would assume what is missing
         if not header.keys() & set(names):
             raise OcnodeError(f"{file} has no {names[0]}, so its geometry is unknown.")
-    shape = tuple(map(int, re.findall(r"\d+", header.get("DimSize", ""))))
-    check_shape((*shape, *[2] * (header.get("ElementNumberOfChannels", "1") != "1")), file)
+    if printable(str(file)) != str(file):
+        raise OcnodeError(f"{file} can't be opened by ITK, as its name is not UTF-8. Rename it.")
+    reader = SimpleITK.ImageFileReader()
+    reader.SetFileName(str(file))
+    reader.SetImageIO("MetaImageIO")
+    reader.SetOutputPixelType(SimpleITK.sitkFloat32)
     try:
-        image = SimpleITK.ReadImage(str(file), SimpleITK.sitkFloat32, "MetaImageIO")
+        reader.ReadImageInformation()
+        shape, channels = reader.GetSize(), reader.GetNumberOfComponents()
+        check_shape((*shape, channels) if channels > 1 else shape, file)
+        image = reader.Execute()
     except RuntimeError as error:
         raise damaged(file, "its voxels could not all be read") from error
     axes = np.reshape(image.GetDirection(), (len(shape), -1)) * image.GetSpacing()

@@ -158,7 +158,7 @@ class Classifier(nn.Module):
         A single channel's axis may be left out. Pictures are integers from 0 to 255, uint16, or
         floats from 0 to 1. CT is in Hounsfield units, along R, A and S at the model's `spacing`.
         """
-        images = images if isinstance(images, Tensor) else torch.from_numpy(np.array(images))
+        images = images if isinstance(images, Tensor) else np.asarray(images)
         if self.shape[0] == 1 and images.shape[1:] == self.shape[1:]:
             images = images[:, None]
         if images.shape[1:] != self.shape:
@@ -166,15 +166,21 @@ class Classifier(nn.Module):
                 f"The model takes images of shape (n, {', '.join(map(str, self.shape))}), "
                 f"channels first, not {tuple(images.shape)}."
             )
+        probabilities = self.mean.new_empty(len(images), len(self.classes))
+        for start in range(0, len(images), self.block_size):
+            block = slice(start, start + self.block_size)
+            probabilities[block] = self.calibration(self.logits(self._checked(images[block])))
+        return probabilities
+
+    def _checked(self, images: Tensor | np.ndarray) -> Tensor:
+        images = images if isinstance(images, Tensor) else torch.from_numpy(np.array(images))
         if self.spacing is None:
             images = unit_pixels(images)
             if not ((images >= 0) & (images <= 1)).all():
                 raise OcnodeError("Pixels must be integers from 0 to 255, or floats from 0 to 1.")
         if not images.isfinite().all():
             raise OcnodeError("The images hold values that are not finite.")
-        if not len(images):
-            return self.mean.new_empty(0, len(self.classes))
-        return self.calibration(self.logits(images))
+        return images
 
     def _windowed(self, images: Tensor) -> Tensor:
         return images if self.spacing is None else images.clamp(AIR, DENSE)

@@ -1,6 +1,7 @@
 """Pictures of how a classifier fares on held-out samples."""
 
 from collections.abc import Sequence
+from textwrap import fill
 
 import numpy as np
 import torch
@@ -24,8 +25,9 @@ def confusion(classes: Sequence[str], predictions: Tensor, labels: Tensor) -> Fi
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     axes.set(xlabel="Predicted", ylabel="Actual")
     if len(classes) <= MAX_NAMED:
-        axes.set_xticks(range(len(classes)), classes, rotation=45, ha="right", parse_math=False)
-        axes.set_yticks(range(len(classes)), classes, parse_math=False)
+        names = [fill(name, 24, max_lines=2, placeholder="…") for name in classes]
+        axes.set_xticks(range(len(classes)), names, rotation=45, ha="right", parse_math=False)
+        axes.set_yticks(range(len(classes)), names, parse_math=False)
         for (row, column), count in np.ndenumerate(counts):
             colour = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, str(count), ha="center", va="center", color=colour)
@@ -72,6 +74,6 @@ def gallery(images: Tensor, titles: Sequence[str]) -> Figure:
     for place, (image, title) in enumerate(zip(images, titles, strict=True)):
         axes = figure.add_subplot(-(-len(images) // 6), 6, place + 1)
         axes.imshow(torch.clamp(image, 0, 1).expand(3, -1, -1).permute(1, 2, 0).numpy())
-        axes.set_title(title, fontsize=8, parse_math=False)
+        axes.set_title(fill(title, 30, max_lines=3, placeholder="…"), fontsize=8, parse_math=False)
         axes.set_axis_off()
     return figure

@@ -35,6 +35,12 @@ class Samples:
         inputs, files, labels, groups = (array[chosen] for array in arrays)
         return Samples(inputs, files, labels, groups, self.are_patients)
 
+    @classmethod
+    def joined(cls, *parts: Samples) -> Samples:
+        arrays = zip(*((x.inputs, x.files, x.labels, x.groups) for x in parts), strict=True)
+        inputs, files, labels, groups = map(np.concatenate, arrays)
+        return cls(inputs, files, labels, groups, parts[0].are_patients)
+
     def table(self, **columns: Any) -> pd.DataFrame:
         patients = {"patient_id": self.groups} if self.are_patients else {}
         return pd.DataFrame({"file": self.files, **patients, **columns})

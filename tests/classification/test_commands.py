@@ -16,7 +16,7 @@ from runs import COARSE, IMAGES, NODULES, SCANS, callbacks, result, saved, wandb
 from ocnode import load
 from ocnode.classification.screening import auc
 from ocnode.cli.crossvalidate import _predictions
-from ocnode.datamodules.images import read_pictures
+from ocnode.datamodules.pictures import read_pictures
 from ocnode.tables import write_table
 from ocnode.tasks.classification import ClassificationTask
 from ocnode.training.monitor import SHARED_KEYS

@@ -18,7 +18,8 @@ from ocnode.datamodules.ct.nlst import nlst_cohort
 from ocnode.datamodules.ct.nodules import Nodules
 from ocnode.datamodules.ct.scans import Scans
 from ocnode.datamodules.image_archives import CIFAR10, MNIST
-from ocnode.datamodules.images import ImageFolder, read_picture
+from ocnode.datamodules.images import ImageFolder
+from ocnode.datamodules.pictures import read_picture
 from ocnode.datamodules.splits import TEST
 from ocnode.datamodules.strata import stratified_parts
 from ocnode.errors import OcnodeError
@@ -163,6 +164,17 @@ def test_new_data_is_scored_without_the_patients_that_the_weights_learnt_from(ta
     assert scored(seen, "test", same_patients=False) == files["train"]
     with pytest.raises(OcnodeError, match=r"can't be held out.*no sample.*same_patients=false"):
         nodules(seen).check_unseen(records)
+
+
+def test_identifiers_that_look_like_numbers_are_recalled_as_text(table, monkeypatch):
+    first, second = nodules(table), nodules(table, split_seed=3)
+    for data in first, second:
+        for samples in data.splits.values():
+            samples.groups = np.array([f"1.{name[-2:]}0" for name in samples.groups])
+    first.records["split"]["patient_id"] = "1." + table["patient_id"].str[-2:] + "0"
+    monkeypatch.setattr(Nodules, "load", None)  # nothing is read again
+    second.check_unseen(recorded(first, "run"))
+    assert parts(second, "file") == parts(first, "file")
 
 
 def test_pictures_keep_their_parts_when_renamed_and_joined_by_others():

@@ -70,7 +70,7 @@ def test_faults_in_the_folder_are_named(tmp_path):
         loaded(tmp_path)
     write_photographs(tmp_path)
     Image.new("L", (7, 20)).save(tmp_path / "images/test/thin.png")
-    with pytest.raises(OcnodeError, match=r"thin\.png: it must have at least 8 × 8"):
+    with pytest.raises(OcnodeError, match=r"thin\.png could .*: patches need at least 8 × 8"):
         loaded(tmp_path)
 
 
