@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ocnode import checkpoint
 from ocnode.cli import notices
-from ocnode.cli.request import Options, import_from_working_directory
+from ocnode.cli.request import Options
 from ocnode.control import Controller
 from ocnode.control.export import export
 from ocnode.errors import OcnodeError
@@ -17,8 +17,6 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     if (out := Path(options.out).expanduser()).suffix.lower() != ".onnx":
         raise OcnodeError(f"--out must end in .onnx, unlike {options.out}.")
-    if options.allow:
-        import_from_working_directory()
 
     with notices.collected():
         model = checkpoint.load(options.run, options.allow)

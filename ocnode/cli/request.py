@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentParser
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ocnode.cli.presets import groups
 from ocnode.errors import OcnodeError
@@ -27,6 +27,12 @@ class Options(ArgumentParser):
             metavar="MODULE",
             help="a module or class of your own that the run may name; repeat for several",
         )
+
+    def parse_known_args(self, *args: Any, **kwargs: Any) -> Any:
+        known, rest = super().parse_known_args(*args, **kwargs)
+        if known.allow:
+            import_from_working_directory()
+        return known, rest
 
     def error(self, message: str) -> NoReturn:
         raise OcnodeError(f"{message}. See `{self.prog} --help`.")

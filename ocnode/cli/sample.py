@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from pandas import DataFrame
+from torch import Tensor
 
 from ocnode import checkpoint
 from ocnode.cli import notices
 from ocnode.cli.output import check_not_input, check_output
-from ocnode.cli.request import Options, import_from_working_directory
+from ocnode.cli.request import Options
 from ocnode.datamodules.conditions import context_codes
 from ocnode.errors import OcnodeError
 from ocnode.files import replacing
@@ -23,6 +24,7 @@ from ocnode.tables import find_columns, read_table, write_table
 from ocnode.tables.wording import listed
 from ocnode.tables.write import with_columns
 
+BLOCK_ROWS = 2**15
 MAX_IMAGES = 10_000
 MAX_VALUES = 2**28
 
@@ -40,8 +42,6 @@ def main(arguments: list[str]) -> None:
     seed = secrets.randbits(32) if options.seed is None else options.seed
     if (options.n is not None and options.n < 1) or not 0 <= seed < 2**32:
         raise OcnodeError(f"-n must be at least 1, and --seed from 0 to {2**32 - 1}.")
-    if options.allow:
-        import_from_working_directory()
 
     with notices.collected():
         model = checkpoint.load(options.run, options.allow)
@@ -59,15 +59,24 @@ def _write_rows(model: Density, options: Namespace, generator: torch.Generator) 
         if names := list(model.context.levels):
             raise OcnodeError(f"This density is conditional. Give {names} in --context FILE.")
         _check_size(n := options.n or 1000, model.dimension)
-        write_table(model.table(model.sample(n, generator)), options.out)
+        write_table(_drawn(model, torch.empty(1, 0), n, generator), options.out)
         return f"{n} samples"
     check_not_input(options.out, [path := Path(options.context).expanduser()])
-    context = _read_context(path, model.context.levels)
+    context, codes = _read_context(path, model.context.levels)
     _check_size((n := options.n or 1) * len(context), model.dimension + context.shape[1])
+    samples = _drawn(model, codes, n, generator)
     context = context.loc[context.index.repeat(n)].reset_index(drop=True)
-    samples = model.table(model.sample(len(context), generator, context))
     write_table(with_columns(context, dict(samples.items()), path), options.out)
     return f"{len(samples)} samples, {n} for each row of {path},"
+
+
+def _drawn(model: Density, codes: Tensor, n: int, generator: torch.Generator) -> DataFrame:
+    """n samples for each row of the context's codes. Only the result grows with their number."""
+    rows = torch.empty(n * len(codes), model.dimension, dtype=torch.float64)
+    for at, block in enumerate(rows.split(BLOCK_ROWS)):
+        own = codes[(at * BLOCK_ROWS + torch.arange(len(block))) // n]
+        block.copy_(model.sampled(own.to(model.context.mean), generator))
+    return model.table(rows)
 
 
 def _check_size(rows: int, columns: int) -> None:
@@ -96,10 +105,13 @@ def _write_images(model: Generator, options: Namespace, generator: torch.Generat
     return f"{n} images" + " of each class" * bool(classes)
 
 
-def _read_context(path: Path, levels: Levels) -> DataFrame:
-    """The table, with the model's spelling of the context's columns."""
+def _read_context(path: Path, levels: Levels) -> tuple[DataFrame, Tensor]:
+    """The table, with the model's spelling of the context's columns, and their codes."""
+    if not levels:
+        raise OcnodeError("This density is not conditional, so it takes no context.")
     frame = read_table(path)
     spellings = dict(zip(find_columns(frame, list(levels), path), levels, strict=True))
-    if (blank := np.isnan(context_codes(frame, levels, path)).any(1)).any():
+    codes = context_codes(frame, levels, path)
+    if (blank := np.isnan(codes).any(1)).any():
         raise OcnodeError(f"{path}: rows {listed(frame.index[blank])} have a blank in the context.")
-    return frame.rename(columns=spellings)
+    return frame.rename(columns=spellings), torch.from_numpy(codes)

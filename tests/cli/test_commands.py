@@ -187,6 +187,35 @@ def test_samples_are_new_unless_a_seed_is_given(ocnode):
     assert draws[0] == draws[1] != draws[2] != draws[3]
 
 
+def test_too_many_samples_are_refused_before_they_are_drawn(ocnode):
+    ocnode(*FIT, "data.context=c")
+    Path("given.csv").write_text("c\n0\n0.01\n")
+    sample = ("sample", "--run", "run", "--out", "out.csv")
+    # Each row of the context is repeated, and its columns count.
+    said = ocnode(*sample, "--context", "given.csv", "-n", 2**28 // 6 + 1, status=1).err
+    assert "89,478,486 rows of 3 columns are over the limit" in said
+    ocnode(*FIT, "run_dir=plain")
+    assert "limit" in ocnode(*sample, "--run", "plain", "-n", 2**28 // 3 + 1, status=1).err
+    assert not Path("out.csv").exists()
+
+
+def test_samples_are_drawn_in_blocks_that_keep_their_context(ocnode, monkeypatch):
+    ocnode(*FIT, "data.context=c")
+    sizes = []
+
+    def echo(model, codes, generator):
+        sizes.append(len(codes))
+        return codes.expand(-1, 2)
+
+    monkeypatch.setattr("ocnode.cli.sample.BLOCK_ROWS", 4)
+    monkeypatch.setattr("ocnode.flows.Density.sampled", echo)
+    Path("given.csv").write_text("c\n0.5\n1.5\n2.5\n")
+    ocnode("sample", "--run", "run", "--context", "given.csv", "-n", 3, "--out", "out.csv")
+    out = pd.read_csv("out.csv")
+    assert out["a"].tolist() == out["c"].tolist() == [0.5] * 3 + [1.5] * 3 + [2.5] * 3
+    assert sizes == [4, 4, 1]
+
+
 def test_a_toy_scores_a_table_of_points(ocnode):
     ocnode("fit", "--preset", "moons", *TINY, "data.rows=50", "trainer.max_steps=1", "run_dir=run")
     Path("points.csv").write_text("x,y\n0,0\n1,1\n")
