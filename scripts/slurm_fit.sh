@@ -15,8 +15,12 @@
 #SBATCH --open-mode=append
 set -u
 
+# Lightning would divide each task's own cores among all the tasks of its node.
+export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$SLURM_CPUS_PER_TASK}
+
 # SLURM starts one task for each GPU. The same command resumes after a requeue.
-srun ocnode fit trainer=ddp \
+# If one fails, the others must not hold their GPUs while they wait for it.
+srun --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" ocnode fit trainer=ddp \
     trainer.devices="$SLURM_NTASKS_PER_NODE" trainer.num_nodes="$SLURM_NNODES" "$@" &
 step=$!
 

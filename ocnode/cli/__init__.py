@@ -57,6 +57,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if name not in COMMANDS:
             raise OcnodeError(f"There is no command {name}. Choose from {', '.join(COMMANDS)}.")
         keep_freed_memory()
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        atexit.register(_end_quietly if arguments is None else gc.unfreeze)
         _import_command(COMMANDS[name][0])(rest)
     except KeyboardInterrupt:
         print("\nInterrupted.", file=sys.stderr)
@@ -78,4 +80,12 @@ def _import_command(path: str) -> Callable[[list[str]], None]:
     finally:
         gc.freeze()
         gc.enable()
-        atexit.register(gc.unfreeze)  # or Triton reports its objects as leaked
+
+
+def _end_quietly() -> None:
+    """Leave the frozen objects to the system, unheard: Triton would report its own as leaked.
+
+    Freeing them takes a second. This is registered before the imports, so it runs after theirs.
+    """
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())

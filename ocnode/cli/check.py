@@ -1,21 +1,18 @@
 """`ocnode check`: audit a saved run's gradient and grid."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from ocnode.cli.check_figure import draw
 from ocnode.cli.check_report import faults, report, verdict
-from ocnode.cli.evaluate import restore
 from ocnode.cli.parser import Session, opened
 from ocnode.cli.summary import shown
+from ocnode.cli.trained import restore, save_evaluation
 from ocnode.errors import OcnodeError, notify
 from ocnode.files import write_file
 from ocnode.numerics.taylor import SIZES
 from ocnode.training.audit import Audit, audit
-from ocnode.training.folder import RunFolder, environment
-from ocnode.training.identity import digest
 from ocnode.training.loggers import save_figures
 
 
@@ -45,15 +42,8 @@ def main(arguments: list[str]) -> None:
 def _save(
     session: Session, source: dict[str, Any], notices: list[str], found: Audit, text: str
 ) -> Path:
-    config = session.settings()
-    name = f"check-{digest([source, config['seed'], config['model'], config['data']])}"
-    folder = RunFolder(Path(source["checkpoint"]).parent / "evaluations" / name)
-    measured = json.loads(
-        json.dumps(asdict(found)), parse_constant=lambda _: None
-    )  # JSON has no NaN
-    outcome = {"passed": not faults(found), "verdict": verdict(found), "sizes": SIZES, **measured}
-    about = {"config": config, **environment(session.trainer), "notices": notices}
-    folder.write_result(outcome | source | about)
+    outcome = {"passed": not faults(found), "verdict": verdict(found), "sizes": SIZES}
+    folder = save_evaluation(session, source, notices, outcome | asdict(found))
     write_file(folder.path / "report.txt", f"{text}\n{verdict(found)}\n")
     save_figures({"taylor": draw(found)}, folder.figures, [], source["step"])
     return folder.path

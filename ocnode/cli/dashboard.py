@@ -1,6 +1,5 @@
 """`ocnode dashboard`: a W&B workspace with a panel for everything that a task logs."""
 
-import os
 from typing import Any
 
 from ocnode.cli.parser import ANY_MACHINE, opened
@@ -9,7 +8,6 @@ from ocnode.training.loggers import STEP
 from ocnode.training.monitor import OPTIONAL_KEYS, SHARED_KEYS
 from ocnode.training.task import Task
 
-os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 try:
     import wandb
     import wandb_workspaces.reports.v2 as panels

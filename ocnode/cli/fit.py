@@ -6,27 +6,25 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from lightning.pytorch.loggers import WandbLogger
 
 from ocnode import checkpoint
 from ocnode.cli.parser import Session, opened
-from ocnode.cli.presets import Config
+from ocnode.cli.resuming import check_same_run, default_folder, has_new_budget, starting_point
 from ocnode.cli.summary import print_metrics, shown
 from ocnode.errors import OcnodeError, notify
 from ocnode.files import write_file
-from ocnode.numerics import Backprop, Recompute
 from ocnode.training.budget import Budget, seconds
 from ocnode.training.checkpoints import Checkpoints
 from ocnode.training.folder import RunFolder, environment
-from ocnode.training.identity import differences, digest, flattened, identity
+from ocnode.training.identity import differences, flattened
 from ocnode.training.loggers import MetricsFile, save_figures
 from ocnode.training.monitor import Monitor, log
-from ocnode.training.stopping import Interrupted
-from ocnode.training.trainer import BUDGET_KEYS, LIMITS, start_ranks
+from ocnode.training.stopping import Interrupted, interruptible
+from ocnode.training.trainer import BUDGET_KEYS, start_ranks
 
 
 def main(arguments: list[str]) -> None:
-    with opened("fit", arguments) as (session, notices), ExitStack() as stack:
+    with opened("fit", arguments) as (session, notices), ExitStack() as stack, interruptible():
         Fit(session, notices, stack).run()
 
 
@@ -38,7 +36,7 @@ class Fit:
         self.trainer: Any = session.trainer  # Lightning's types leave out many of its attributes
         self.task, self.data = session.model, session.datamodule
         self.config = session.settings()
-        self.config["run_dir"] = self.config["run_dir"] or self._default_folder()
+        self.config["run_dir"] = self.config["run_dir"] or default_folder(session)
         self.folder = RunFolder(self.config["run_dir"])
         settings = session.config_init.trainer
         limits = {key: settings[key] for key in BUDGET_KEYS}
@@ -50,6 +48,7 @@ class Fit:
         self.start: Path | None = None  # the checkpoint to resume from
         self.start_step = 0
         self.result: dict[str, Any] = {}
+        self.wandb: Any = None  # the W&B run, on rank 0
 
     def run(self) -> None:
         trainer = self.trainer
@@ -75,20 +74,6 @@ class Fit:
         if trainer.is_global_zero:
             self._summarise(finished)
 
-    def _default_folder(self) -> str:
-        """Named after the settings, so that the same command resumes and another does not clash."""
-        settings = [identity(self.config), self.config["data"], self._limits(self.config)]
-        if type(self.task.solver.gradient) not in (Backprop, Recompute):  # which are exact
-            settings.append(self.config["model"]["init_args"]["gradient"])
-        name = Path(self.session.request.preset or "run").stem
-        return str(Path("runs", f"{name}-{digest(settings)}").resolve())
-
-    @staticmethod
-    def _limits(config: Config) -> dict[str, Any]:
-        limits = {f"trainer.{key}": config["trainer"].get(key) for key in LIMITS}
-        is_set = any(value not in (None, -1) for value in limits.values())
-        return limits if is_set else limits | {"trainer.max_steps": config["default_steps"]}
-
     def _try_out(self) -> None:
         self._build()
         self.task.budget = Budget(int(self.trainer.fast_dev_run))
@@ -98,48 +83,22 @@ class Fit:
 
     def claim_folder(self) -> None:
         """Lock the folder and find where to start, refusing to harm another run."""
-        folder = self.folder
+        folder, request = self.folder, self.session.request
         folder.check_ours()
         self.stack.enter_context(folder.locked())
-        self.start = self._starting_point()
+        self.start = starting_point(request, folder)
         if self.start is None:
             return
         saved = checkpoint.read(self.start)
         self.start_step = saved["global_step"]
-        self._check_same_run(saved["ocnode"], shown(folder.path if folder.latest else self.start))
+        place = shown(folder.path if folder.latest else self.start)
+        check_same_run(saved["ocnode"], self.config, self.fingerprint, place)
         if folder.latest is None:
             return
         self.result = folder.read_result()
         before = folder.read_config() if folder.config.exists() else saved["ocnode"]["config"]
-        if changed := differences(self._limits(before), self._limits(self.config)):
-            if not (self.session.request.run or self.session.request.ckpt_path):
-                raise OcnodeError(
-                    f"{shown(folder.path)} holds a run with another budget: {changed}. Choose "
-                    "another run_dir, or extend that run with --run and the new limit."
-                )
-            notify("The budget has changed. The learning rate follows the new one from here on.")
+        if has_new_budget(before, self.config, request, place):
             self.result["status"] = "running"
-
-    def _starting_point(self) -> Path | None:
-        request, folder = self.session.request, self.folder
-        named = request.ckpt_path or request.run
-        if named is None or named == "last" or Path(named).is_dir():
-            return folder.latest
-        path = checkpoint.locate(folder.best if named == "best" else named).resolve()
-        # A checkpoint from elsewhere only seeds the folder: repeating the command must resume.
-        return path if path.parent == folder.path else folder.latest or path
-
-    def _check_same_run(self, saved: dict[str, Any], place: Path) -> None:
-        if changed := differences(identity(saved["config"]), identity(self.config)):
-            raise OcnodeError(
-                f"{place} holds a different run: {changed}. Choose another run_dir; "
-                f"init_from={place} would start from its weights."
-            )
-        if saved["data"]["fingerprint"] != self.fingerprint:
-            raise OcnodeError(
-                f"The data has changed since {place} was trained on it, so that run cannot go on. "
-                f"Choose another run_dir; init_from={place} would start from its weights."
-            )
 
     def _build(self) -> None:
         if not (source := self.start or self.config["init_from"]):
@@ -190,29 +149,34 @@ class Fit:
         if self.config["trainer"]["logger"] is not False:
             wandb = self.session.config_init.wandb
             logger = wandb.start(self.folder.path, self.result["wandb_id"], flattened(self.config))
-            self.trainer.loggers += [logger] if logger else []
+            if logger:
+                self.trainer.loggers.append(logger)
+                self.wandb = logger.experiment
         if self.start:
             print(f"Resuming {shown(self.folder.path)} from step {self.start_step}.", flush=True)
         else:
             print(f"Training in {shown(self.folder.path)}.", flush=True)
 
     def _end_records(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        for logger in self.trainer.loggers:
-            if isinstance(logger, WandbLogger) and logger._experiment is not None:
-                logger.experiment.finish(exit_code=int(error is not None))
         if error is not None:
             stopped = isinstance(error, Interrupted | KeyboardInterrupt)
             status = {"status": "interrupted" if stopped else "failed", "error": str(error)}
             with suppress(OcnodeError):  # a full disk must not hide the first fault
                 self.folder.write_result(self.result | status)
+        if self.wandb:  # last, since an upload may outlast the time that a signal leaves
+            self.wandb.finish(exit_code=int(error is not None))
 
     def _test(self) -> None:
         trainer, folder, step = self.trainer, self.folder, self.budget.step
         spent = {"steps": step, "seconds": self.budget.elapsed}
-        trainer.test(self.task, datamodule=self.data, ckpt_path=folder.best, verbose=False)
+        # On a shared file system, other nodes may not yet see what rank 0 has just written.
+        best = trainer.strategy.broadcast(
+            checkpoint.read(folder.best) if trainer.is_global_zero else None
+        )
+        self.task.load_state_dict(best["state_dict"])
+        trainer.test(self.task, datamodule=self.data, verbose=False)
         if not trainer.is_global_zero:
             return
-        best = checkpoint.read(folder.best)
         log(trainer, self.task.scores, step)
         save_figures(self.task.figures(self.data), folder.figures, trainer.loggers, step)
         folder.write_records(self.data.records)
@@ -223,6 +187,8 @@ class Fit:
             **spent,
         }
         folder.write_result(self.result)
+        if self.wandb:  # or else W&B would rank the run by its last validation, not its best
+            self.wandb.summary.update(self.result["metrics"])
 
     def _summarise(self, was_finished: bool) -> None:
         result, place = self.result, shown(self.folder.path)

@@ -1,38 +1,31 @@
 """LightningCLI, which checks every key and instantiates the task, the data and the trainer."""
 
 import json
-import logging
 import sys
-import warnings
 from argparse import ArgumentError
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-import yaml
-from jsonargparse import Namespace, set_parsing_settings
+from jsonargparse import Namespace
 from lightning.pytorch import Trainer, seed_everything
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities import rank_zero_only
-from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
-from ocnode import checkpoint
 from ocnode.cli import COMMANDS, notices
 from ocnode.cli.messages import explain, unknown_key
-from ocnode.cli.presets import Config, compose_preset, group_flags
-from ocnode.cli.request import Request, import_from_working_directory
+from ocnode.cli.presets import Config, group_flags
+from ocnode.cli.request import Request
+from ocnode.cli.sources import base_config
 from ocnode.errors import OcnodeError
 from ocnode.training.data import DataModule
-from ocnode.training.folder import RunFolder
 from ocnode.training.loggers import Wandb
-from ocnode.training.stopping import Stopped
+from ocnode.training.quiet import quiet_lightning
+from ocnode.training.stopping import Stopped, interruptible
 from ocnode.training.task import Task
-from ocnode.training.trainer import DEFAULTS, LIMITS, make_trainer
-
-# What a saved run may name without --allow.
-TRUSTED = ("ocnode", "lightning.pytorch", "torch.optim", "pytorch_optimizer")
+from ocnode.training.trainer import DEFAULTS, make_trainer
 
 # Keys with which a trainer can be built on a machine that lacks the devices of the run.
 ANY_MACHINE = ("trainer.accelerator=cpu", "trainer.devices=1", "trainer.num_nodes=1")
@@ -85,7 +78,7 @@ class Session(LightningCLI):
         parser.add_class_arguments(Wandb, "wandb")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        base = f"--config={json.dumps(_base_config(self.request))}"
+        base = f"--config={json.dumps(base_config(self.request))}"
         groups = [flag for choice in self.request.choices.items() for flag in group_flags(*choice)]
         files = [f"--config={file}" for file in self.request.configs]
         try:
@@ -117,70 +110,25 @@ class Session(LightningCLI):
             raise explain(error) from None
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        return make_trainer(dict(self.config_init.trainer.items()) | kwargs)
+        return make_trainer(dict(self.config_init.trainer.items()) | kwargs, self.config.run_dir)
 
     def settings(self) -> Config:
         """Every key with its value, as plain data that `--config` accepts."""
-        return yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        return deepcopy(self.config_dump)
 
 
 @contextmanager
 def opened(command: str, arguments: list[str]) -> Iterator[tuple[Session, list[str]]]:
-    """A session and its notices, with Lightning's advice silenced for as long as it lasts."""
-    logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
-    logging.getLogger("lightning.fabric.utilities").setLevel(logging.WARNING)
-    logging.getLogger("lightning.pytorch.accelerators").setLevel(logging.WARNING)
-    with warnings.catch_warnings(), notices.collected(_is_rank_zero) as messages:
-        warnings.simplefilter("ignore", PossibleUserWarning)
-        warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch
+    """A session, and the notices that are given for as long as it lasts."""
+    with quiet_lightning(), interruptible(), notices.collected(_is_rank_zero) as messages:
         session = Session(Request.parse(command, arguments))
         try:
             yield session, messages
-        except Stopped as stop:
+        except Stopped:
             if session.trainer.is_global_zero:
                 raise
-            # Rank 0 reports it, and Lightning would kill rank 0 if its own children failed first.
-            environment = getattr(session.trainer.strategy, "cluster_environment", None)
-            is_child = isinstance(environment, LightningEnvironment) and session.trainer.local_rank
-            sys.exit(0 if is_child else stop.status)
-
-
-def _base_config(request: Request) -> Config:
-    """The preset or saved config. Config files, groups and flags override it, in that order."""
-    keys = request.keys
-    config: Config = {}
-    is_saved = False
-    if request.preset:
-        config = compose_preset(request.preset, keys)
-    elif source := request.run or (not request.configs and request.ckpt_path):
-        config, is_saved = _saved_config(Path(source).expanduser(), request), True
-    elif not (request.configs or keys.keys() & {"help", "h"}):
-        raise OcnodeError(f"Usage: ocnode {request.command} {COMMANDS[request.command][1]}")
-    if request.allow or not is_saved:
-        import_from_working_directory()
-
-    if keys.keys() & {f"trainer.{limit}" for limit in LIMITS}:
-        config["trainer"] = {k: v for k, v in config.get("trainer", {}).items() if k not in LIMITS}
-    return config
-
-
-def _saved_config(source: Path, request: Request) -> Config:
-    folder = RunFolder(source if source.is_dir() else source.parent)
-    if source.is_dir() and folder.config.is_file():
-        config = folder.read_config()
-    else:
-        config = checkpoint.read(source)["ocnode"]["config"]
-    config["run_dir"] = str(folder.path) if source.is_dir() or folder.read_result() else None
-    if request.command != "fit":
-        # Evaluation must work away from the cluster, and without the callbacks of training.
-        config["trainer"] = {"devices": 1, "precision": config["trainer"].get("precision")}
-
-    allowed = [*TRUSTED, *request.allow]
-    for name in checkpoint.class_paths(config):
-        checkpoint.check_allowed(name, allowed)
-    # The parser also imports classes and functions that are written as bare strings.
-    set_parsing_settings(import_path_denylist=["*", "ocnode.cli"], import_path_allowlist=allowed)
-    return config
+            # Rank 0 reports it, and a launcher would kill rank 0 if another rank failed first.
+            sys.exit(0)
 
 
 def _is_rank_zero() -> bool:

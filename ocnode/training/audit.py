@@ -1,7 +1,6 @@
 """Whether a task's gradient is right, and whether its results depend on the solver's grid."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -15,6 +14,7 @@ from ocnode.numerics.replay import Replay
 from ocnode.numerics.taylor import Taylor, taylor_test
 from ocnode.training.batches import Batch, Batches, seeded
 from ocnode.training.budget import Budget
+from ocnode.training.msa import joined
 from ocnode.training.task import Task
 
 GRADIENT_TOLERANCE = 1e-4
@@ -103,7 +103,7 @@ class _Probe:
     def __init__(self, task: Task, batch: Batch) -> None:
         self.task, self.batch = task, batch
         self.weights = [p for p in task.parameters() if p.requires_grad]
-        self.origin = _joined(self.weights).detach()
+        self.origin = joined(self.weights)
         noise = torch.randn(len(self.origin), generator=seeded("audit"), dtype=torch.float64)
         self.direction = noise * (self.origin.square().mean().sqrt().item() or 1.0)
 
@@ -116,7 +116,7 @@ class _Probe:
 
     def gradient(self, term: Tensor) -> Tensor:
         found = torch.autograd.grad(term, self.weights, retain_graph=True, materialize_grads=True)
-        return _joined(found)
+        return joined(found)
 
     def compare(
         self, solver: Solver, method: GradientMethod, exact: Tensor, is_own: bool
@@ -186,7 +186,3 @@ def _moves(task: Task) -> dict[str, Move]:
         means = (x.mean().item() for x in (coarse[name], after, (after - coarse[name]).abs()))
         moves[name] = Move(next(means), next(means), next(means), allowed)
     return moves
-
-
-def _joined(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.cat([x.flatten() for x in tensors])

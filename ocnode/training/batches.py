@@ -107,8 +107,18 @@ class _Onwards(Sampler[int]):
         return iter(range(start, start + self.length))
 
 
+class _Loader(DataLoader):
+    """Tells Lightning that it resumes within an epoch. `_Onwards` needs no state to do so."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
+
+
 def loader(batches: Batches, workers: int, trainer: Trainer) -> DataLoader:
-    return DataLoader(
+    return _Loader(
         batches,
         batch_size=None,
         sampler=None if batches.seed is None else _Onwards(trainer, len(batches)),

@@ -53,7 +53,8 @@ class Checkpoints(Callback):
     def on_train_start(self, trainer: Trainer, task: Task) -> None:
         self.saved_at, self.saved_step = self.budget.elapsed, trainer.global_step
         # Read from the file, since the process may have died between saving the two checkpoints.
-        saved = read(self.folder.best)["ocnode"]["metrics"] if self.folder.best.exists() else {}
+        exists = trainer.is_global_zero and self.folder.best.exists()
+        saved = read(self.folder.best)["ocnode"]["metrics"] if exists else {}
         self.best = task.agreed_score(saved)
 
     def on_train_batch_end(self, trainer: Trainer, task: Task, *_: Any) -> None:

@@ -5,7 +5,6 @@ import platform
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
-from math import isfinite
 from pathlib import Path
 from typing import Any
 
@@ -78,9 +77,8 @@ class RunFolder:
         return result
 
     def write_result(self, result: Mapping[str, Any]) -> None:
-        # JSON has no NaN.
-        metrics = {k: v if isfinite(v) else None for k, v in result.get("metrics", {}).items()}
-        content = {"format": FORMAT, **result, "metrics": metrics}
+        text = json.dumps({"format": FORMAT, "metrics": {}, **result})
+        content = json.loads(text, parse_constant=lambda _: None)  # JSON has no NaN
         write_file(self.result, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
     def write_records(self, tables: Mapping[str, Any]) -> None:

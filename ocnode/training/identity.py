@@ -5,6 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+LIMITS = ("max_steps", "max_epochs", "max_time")  # of the trainer
+
 _PLACES = ("data.path", "data.labels")  # the data's fingerprint stands for these
 # Changing these alters where or how fast a run trains, but not what it learns.
 _FREE = ("model.compile", "model.gradient", "data.num_workers", "data.cache", *_PLACES)
@@ -32,6 +34,17 @@ def identity(config: Mapping[str, Any]) -> dict[str, Any]:
     fixed["trainer"] = {key: config["trainer"][key] for key in _FIXED_IN_TRAINER}
     settings = _dotted(flattened(fixed))
     return {k: v for k, v in settings.items() if ".".join(k.split(".")[:2]) not in _FREE}
+
+
+def limits(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The budget that a config asks for, by dotted key."""
+    found = {f"trainer.{key}": config["trainer"].get(key) for key in LIMITS}
+    is_default = all(value in (None, -1) for value in found.values())
+    if is_default:
+        found["trainer.max_steps"] = config["default_steps"]
+    if "default_epochs" in config:  # earlier releases had none
+        found["default_epochs"] = config["default_epochs"] if is_default else None
+    return found
 
 
 def differences(saved: Mapping[str, Any], new: Mapping[str, Any]) -> str:

@@ -7,16 +7,13 @@ import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
 from ocnode.errors import OcnodeError
 from ocnode.files import replacing, write_file
-
-if TYPE_CHECKING:
-    pass
 
 STEP = "trainer/global_step"  # the axis in W&B, whose own step restarts in each sitting
 
@@ -88,7 +85,6 @@ class Wandb:
         mode = self.mode or os.environ.get("WANDB_MODE") or "offline"
         if mode == "disabled":
             return None
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
         named: dict[str, Any] = asdict(self) | {

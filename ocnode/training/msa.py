@@ -60,15 +60,15 @@ class MSA(Successive):
         self.hamiltonians.release(record=self.iterations > 1)
         try:
             loss, weights = evaluate(), self._trained()
-            slope, self.residual = _joined(p.grad for p in weights), weights[0].new_zeros(())
+            slope, self.residual = joined(p.grad for p in weights), weights[0].new_zeros(())
             for left in reversed(range(self.iterations)):
-                before, earlier = _joined(weights), slope
+                before, earlier = joined(weights), slope
                 self._ascend()
                 if left:
                     self.hamiltonians.hold()
                     evaluate()
-                    slope = _joined(p.grad for p in weights)
-                self.residual += (earlier + slope) @ (before - _joined(weights)) / 2
+                    slope = joined(p.grad for p in weights)
+                self.residual += (earlier + slope) @ (before - joined(weights)) / 2
         finally:
             self.hamiltonians.release()
         return loss
@@ -152,5 +152,6 @@ class QuantisedMSA(Successive):
         weight.copy_((q + (4 - self.levels) * way * moves) * scale)
 
 
-def _joined(tensors: Iterable[Any]) -> Tensor:
+def joined(tensors: Iterable[Any]) -> Tensor:
+    """All entries as one vector, outside the graph."""
     return torch.cat([x.detach().flatten() for x in tensors])

@@ -36,6 +36,17 @@ class Interrupted(Stopped):
         self.status = 128 + number
 
 
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Give back the Ctrl-C that Lightning's loops turn into a silent exit with status 1."""
+    try:
+        yield
+    except SystemExit as ending:
+        if isinstance(ending.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise
+
+
 class Signals:
     """Notes a request to stop, for the training loop to act on between two steps."""
 

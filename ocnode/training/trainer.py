@@ -1,7 +1,9 @@
 """Lightning's Trainer, set up so that this package's budgets, batches and checkpoints hold."""
 
+import os
 from typing import Any
 
+import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.callbacks.progress import ProgressBar
@@ -10,9 +12,9 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from ocnode.errors import OcnodeError
 from ocnode.training.checkpoints import SafeCheckpointIO
+from ocnode.training.identity import LIMITS
 
 # These keys of the Trainer go to the Budget instead.
-LIMITS = ("max_steps", "max_epochs", "max_time")
 BUDGET_KEYS = (*LIMITS, "val_check_interval", "check_val_every_n_epoch")
 
 DEFAULTS = {
@@ -24,11 +26,16 @@ DEFAULTS = {
 }
 
 
-def make_trainer(settings: dict[str, Any]) -> Trainer:
+def make_trainer(settings: dict[str, Any], run_dir: str | None) -> Trainer:
     """A Trainer with the user's settings, loggers and callbacks, and none of Lightning's own."""
     for key in ("overfit_batches", "use_distributed_sampler"):
         if settings[key]:
             raise OcnodeError(f"trainer.{key} is not supported: ocnode cuts the batches itself.")
+    if settings["accelerator"] == "auto":  # Lightning would prefer Apple's GPU, which lacks float64
+        settings = settings | {"accelerator": "cuda" if torch.cuda.is_available() else "cpu"}
+    if os.environ.get("SLURM_STEP_NUM_TASKS", "1") == "1":
+        # No srun has started other ranks. Lightning would do without them, or wait for them.
+        os.environ.pop("SLURM_NTASKS", None)
     callbacks = _listed(settings["callbacks"])
     settings = {key: value for key, value in settings.items() if key not in BUDGET_KEYS} | {
         "callbacks": callbacks,
@@ -36,14 +43,18 @@ def make_trainer(settings: dict[str, Any]) -> Trainer:
         "plugins": [*_listed(settings["plugins"]), SafeCheckpointIO()],
         "enable_checkpointing": any(isinstance(c, Checkpoint) for c in callbacks),
         "enable_progress_bar": any(isinstance(c, ProgressBar) for c in callbacks),
+        # Under SLURM, Lightning loads any hpc_ckpt_N.ckpt that it finds there.
+        "default_root_dir": settings["default_root_dir"] or run_dir or "runs",
         "check_val_every_n_epoch": None,
         "max_epochs": -1,
     }
     try:
         trainer = Trainer(**settings)
-    except (MisconfigurationException, ValueError) as error:
+        strategy = trainer.strategy
+        if isinstance(strategy, DDPStrategy) and strategy.cluster_environment:
+            strategy.cluster_environment.validate_settings(trainer.num_devices, trainer.num_nodes)
+    except (MisconfigurationException, RuntimeError, ValueError) as error:
         raise OcnodeError(f"trainer: {error}") from error
-    strategy = trainer.strategy
     spawns = getattr(strategy, "_start_method", "popen") != "popen"
     if spawns or not isinstance(strategy, SingleDeviceStrategy | DDPStrategy):
         raise OcnodeError("This trainer.strategy is not supported. Use trainer=ddp.")

@@ -6,21 +6,39 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from lightning.pytorch.plugins.environments import SLURMEnvironment
+from lightning.pytorch.utilities import rank_zero_only
 from ranks import on_two_ranks
 from runs import TABLE, TINY, assert_same_training, callbacks, result, saved
 
 from ocnode import load
+from ocnode.cli.parser import opened
 from ocnode.datamodules.table import Table
+from ocnode.training.stopping import Stopped
 
 FIT = ("fit", *TABLE, *TINY)
 SLURM_FIT = Path(__file__).parents[2] / "scripts" / "slurm_fit.sh"
 
 # Starts one task on each of two nodes, as SLURM would, but all on this machine.
 SRUN = """
+while [[ $1 == --* ]]; do shift; done
+export SLURM_STEP_NUM_TASKS=2
 for node in 0 1; do
     SLURM_NTASKS=2 SLURM_PROCID=$node SLURM_NODEID=$node SLURM_LOCALID=0 "$@" &
 done
 wait -n && wait -n
+"""
+
+STALE = """
+from lightning.pytorch import Callback
+import torch, warnings
+
+class Stale(Callback):
+    def on_fit_start(self, trainer, task):
+        warnings.filterwarnings("error", ".*sync_dist")
+        task.figures = lambda data: {}
+        if not trainer.is_global_zero:
+            torch.load = None
 """
 
 
@@ -37,7 +55,8 @@ def slurm(workplace, monkeypatch):
             monkeypatch.setenv("MASTER_PORT", str(free.getsockname()[1]))
         monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
         monkeypatch.setenv("PATH", str(workplace / "bin"), prepend=os.pathsep)
-        for name, value in {"JOB_ID": "7", "NNODES": "2", "NTASKS_PER_NODE": "1"}.items():
+        job = {"JOB_ID": "7", "NNODES": "2", "NTASKS_PER_NODE": "1", "CPUS_PER_TASK": "1"}
+        for name, value in job.items():
             monkeypatch.setenv(f"SLURM_{name}", value)
 
     return enter
@@ -85,6 +104,49 @@ def test_at_its_time_limit_a_slurm_job_requeues_unless_it_finished(process, slur
     srun = f"trap 'exit {status}' USR1; kill -USR1 $PPID; while :; do sleep 0.05; done"
     slurm(srun=f"sleep 0.2; {srun}", scontrol='echo "$@"')
     assert process(program=[SLURM_FIT], status=status).out.splitlines() == calls
+
+
+def test_a_rank_that_slurm_started_leaves_the_status_to_the_first(workplace, monkeypatch):
+    """srun and torchrun kill all ranks once one has failed, before rank 0 could record why."""
+    place = {"STEP_NUM_TASKS": 2, "NTASKS": 2, "NTASKS_PER_NODE": 2, "NODEID": 0}
+    for name, value in (place | {"PROCID": 1, "LOCALID": 1}).items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    monkeypatch.setattr(rank_zero_only, "rank", 0)  # to be restored
+    with pytest.raises(SystemExit, match="0"), opened("fit", [*FIT[1:], "trainer=ddp_cpu"]):
+        raise Stopped("Out of time.")
+
+
+@pytest.mark.parametrize("tasks", [{"NTASKS": 1, "STEP_NUM_TASKS": 1}, {"NTASKS": 8}])
+def test_in_a_slurm_job_of_one_process_it_starts_the_other_ranks(workplace, monkeypatch, tasks):
+    for name, value in (tasks | {"PROCID": 0, "LOCALID": 0, "NODEID": 0}).items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    with opened("fit", [*FIT[1:], "trainer=ddp_cpu"]) as (session, _):
+        assert session.trainer.world_size == 2
+        assert not session.trainer.strategy.cluster_environment.creates_processes_externally
+
+
+@pytest.mark.parametrize("per_node", [{"NTASKS_PER_NODE": 4}, {}])
+def test_tasks_that_do_not_match_the_devices_end_in_one_line(ocnode, monkeypatch, per_node):
+    place = {"STEP_NUM_TASKS": 4, "NTASKS": 4, "PROCID": 0, "LOCALID": 0, "NODEID": 0}
+    for name, value in (place | per_node).items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    (line,) = ocnode(*FIT, "trainer=ddp_cpu", "run_dir=run", status=1).err.splitlines()
+    assert "--ntasks-per-node" in line
+    assert not Path("run").exists()
+
+
+def test_under_slurm_the_checkpoint_of_another_program_is_not_resumed(ocnode, monkeypatch):
+    Path("hpc_ckpt_1.ckpt").write_text("from another project that uses Lightning")
+    monkeypatch.setattr(SLURMEnvironment, "detect", staticmethod(lambda: True))
+    ocnode(*FIT, "trainer.max_steps=1")
+
+
+def test_only_the_first_rank_reads_what_it_has_just_written(workplace):
+    """Other nodes may see a shared file system as it was some seconds ago."""
+    Path("stale.py").write_text(STALE)
+    keys = ("trainer.max_steps=2", "trainer.callbacks=stale.Stale", "run_dir=run")
+    on_two_ranks(*FIT, *keys)
+    assert result("run")["status"] == "finished"
 
 
 def test_under_torchrun_ranks_follow_the_first_clock_and_may_lack_samples(ocnode, process):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from runs import TABLE, TINY, callbacks, result, wandb_runs
+from runs import TABLE, TINY, _records, _values, callbacks, result, wandb_runs
 
 from ocnode.training.loggers import MetricsFile
 
@@ -26,6 +26,14 @@ def test_a_resumed_run_continues_its_wandb_id_with_its_whole_config(ocnode):
     assert run["config"]["model"]["field"]["width"] == 8
     assert run["config"]["data"]["batch_size"] == 32
     assert run["config"]["trainer"]["max_steps"] == 4
+
+
+def test_the_summary_holds_the_best_validation_and_not_the_last(ocnode):
+    scores = callbacks(Scores={"first": [3, 1, 2, 2], "others": []})
+    ocnode(*FIT, "trainer.val_check_interval=1", scores)
+    (file,) = Path("run").rglob("offline-run-*/run-*.wandb")
+    updates = [_values(record.summary.update) for record in _records(file.read_bytes())]
+    assert [update["val/nll"] for update in updates if "val/nll" in update][-1:] == [1]
 
 
 def test_online_without_a_key_fails_instead_of_prompting(ocnode, wandb_server):

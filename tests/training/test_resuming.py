@@ -90,6 +90,17 @@ def test_a_finished_run_is_left_alone(ocnode):
     assert len(list(Path("runs").iterdir())) == 2
 
 
+def test_other_default_epochs_are_another_budget(ocnode):
+    ocnode(*FIT, "default_epochs=1", "run_dir=run")
+    refusal = ocnode(*FIT, "default_epochs=2", "run_dir=run", status=1)
+    assert "default_epochs is 1 there and 2 here" in refusal.err
+    ocnode("fit", "--run", "run", "default_epochs=2")
+    assert result("run")["steps"] == 6
+    for epochs in (1, 2):
+        ocnode(*FIT, f"default_epochs={epochs}")
+    assert len(list(Path("runs").iterdir())) == 2
+
+
 def test_moved_data_resumes_and_changed_data_is_refused(ocnode):
     ocnode(*FIT, "trainer.max_steps=2", "run_dir=run")
     shutil.move("table.csv", "moved.csv")

@@ -89,10 +89,8 @@ def _multirun(plan: Plan, names: list[str], task: Callable[[DictConfig], None]) 
 
 def _work(jobs: dict[str, Job], permit: Path, config: DictConfig) -> None:
     """Run one job in a plugin's worker."""
-    environment, signals = dict(os.environ), Signals()
-    if environment.get("SLURM_NTASKS") == "1":  # then Lightning must start the other ranks
-        del environment["SLURM_NTASKS"]
-    pool = Pool([environment], lambda: bool(signals.received) or not permit.exists())
+    signals = Signals()
+    pool = Pool([dict(os.environ)], lambda: bool(signals.received) or not permit.exists())
     with signals.deferred(), pool:
         pool.start(jobs[config.job])
 

@@ -18,8 +18,8 @@ class Needs:
 
 
 def slots(count: int, needs: Needs) -> list[Environment]:
-    # With these, Lightning would give all jobs one port, and expect SLURM to start their ranks.
-    shared = {k: v for k, v in os.environ.items() if k not in ("MASTER_PORT", "SLURM_NTASKS")}
+    shared = dict(os.environ)
+    shared.pop("MASTER_PORT", None)  # or Lightning would give all jobs that one
     if count == 1:
         return [shared]
     gpus = _gpu_shares(count, needs.gpus) if needs.gpus else [[]] * count
