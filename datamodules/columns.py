@@ -117,7 +117,8 @@ def _fault(frame: pd.DataFrame, name: str, is_chosen: bool, path: str | Path) ->
     try:
         values = numeric_values(frame, [name], path)[:, 0]
     except OcnodeError as error:
-        remedy = "" if is_chosen else f" To leave the column out, type 'data.exclude=[{name}]'."
+        remedy = f" If the column holds categories, type 'data.categorical=[{name}]'."
+        remedy += "" if is_chosen else f" To leave it out, type 'data.exclude=[{name}]'."
         raise OcnodeError(f"{error}{remedy}") from None
     values = values[~np.isnan(values)]
     if not len(values):

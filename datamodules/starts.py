@@ -5,32 +5,29 @@ from typing import Any
 
 import numpy as np
 import torch
-from ruamel.yaml import YAML, YAMLError
 from torch import Tensor
 
 from ocnode.control import Agents, Problem
 from ocnode.control.checks import check_problem, signature
 from ocnode.control.evaluation import clear_starts
-from ocnode.control.scene import checked_scene
 from ocnode.datamodules.drawn import Drawn, check_counts
+from ocnode.datamodules.scene_file import read_scene
 from ocnode.errors import OcnodeError, notify
 from ocnode.tables import (
     TableFormat,
+    absent_columns,
     find_columns,
     numeric_share,
     numeric_values,
     read_table,
     write_table,
 )
-from ocnode.tables.delimited import read_utf8
-from ocnode.tables.layout import default_names
 from ocnode.tables.wording import listed
 from ocnode.tables.write import with_columns
 from ocnode.training.batches import seeded
 from ocnode.training.identity import digest
 
 LEAST_CLEAR_SHARE = 0.1
-MAX_SCENE_BYTES = 2**20
 
 
 class _Starts(Drawn):
@@ -93,9 +90,9 @@ class _Starts(Drawn):
             )
         frame = read_table(self.file, self.format)
         numeric = [name for name in frame.columns if numeric_share(frame[name]) > 0.5]
-        found = {name.strip().lower() for name in frame.columns} & {name.lower() for name in names}
-        is_unnamed = numeric == default_names(len(names))  # its x1 is not the first agent's
-        if len(numeric) == len(names) and (is_unnamed or len(found) < len(names) / 2):
+        # Without a header the columns are x0, x1, ..., and that x1 is not the first agent's.
+        absent = absent_columns(frame, names) if frame.attrs["has_header"] else names
+        if len(numeric) == len(names) and len(absent) > len(names) / 2:
             notify(f"{self.file}: took the columns {listed(numeric)} as {listed(names)}, in order.")
             names = numeric
         self.state_columns = find_columns(frame, names, self.file)
@@ -150,18 +147,9 @@ class Scene(_Starts):
     """The starts of the agents in the YAML file at `path`."""
 
     def load(self) -> None:
-        if self.file.stat().st_size > MAX_SCENE_BYTES:
-            raise OcnodeError(f"{self.file} is over 1 MB, so it is not a scene.")
-        text = (
-            read_utf8(self.file, self.format.encoding).decode().replace("\xa0", " ").expandtabs(4)
-        )
+        keys = read_scene(self.file, self.format.encoding)
         try:
-            keys = checked_scene(YAML(typ="safe", pure=True).load(text)).model_dump(
-                exclude_none=True
-            )
             self.problem = Agents(**keys)
-        except YAMLError as error:
-            raise OcnodeError(f"{self.file} is not valid YAML: {_fault(error)}") from error
         except OcnodeError as error:
             raise OcnodeError(f"{self.file}, {error}") from error
         problem = self.problem
@@ -175,8 +163,3 @@ class Scene(_Starts):
             notify(f"Chosen to suit the scene: {chosen}.")
         # With these in the checkpoint, no later rule for defaults can change a saved controller.
         self._draw_splits({"class_path": "ocnode.control.Agents", "init_args": used | keys})
-
-
-def _fault(error: Any) -> str:
-    mark = getattr(error, "problem_mark", None)
-    return f"line {mark.line + 1}: {error.problem:.200}." if mark else str(error)

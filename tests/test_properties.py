@@ -12,7 +12,7 @@ from ocnode import integrate
 from ocnode.datamodules.splits import split_rows
 from ocnode.errors import OcnodeError
 from ocnode.numerics import RK4, Backprop, Dopri5, Heun, Multigrid, Recompute, Tsit5, Verlet
-from ocnode.tables import read_table, write_table
+from ocnode.tables import TableFormat, numeric_values, read_table, write_table
 
 AWKWARD = ["=1+1", "a,b", "a;b", 'say "x"', "größe", "-x", "@a", "$x^2$", "a/b", "'q", "two words"]
 
@@ -37,8 +37,8 @@ def random_table(rng):
     )
 
 
-def assert_reads_as(path, table):
-    found = read_table(path).reset_index(drop=True)
+def assert_reads_as(path, table, format=None):
+    found = read_table(path, format).reset_index(drop=True)
     pd.testing.assert_frame_equal(found, table, check_dtype=False, rtol=1e-14, atol=0)
 
 
@@ -72,6 +72,29 @@ def test_a_damaged_file_is_read_or_refused_by_name(rng, suffix, tmp_path):
         assert not read_table(path).empty
     except OcnodeError as error:
         assert path.name in str(error)
+
+
+def test_amounts_in_any_spelling_are_the_numbers(rng, tmp_path):
+    values = np.append(rng.normal(size=30) * 10.0 ** rng.integers(7), 0.25).round(2)
+    marks = str.maketrans(",.", rng.choice([",.", ".,", " ,", "'."]))
+    unit = rng.choice(["{}", "${}", "{} €", "CHF {}", "{}%", "{} km/h", "{}°C"])
+    negative = rng.choice(["-{}", "−{}", "({})", "{}-"])
+    cells = [unit.format(f"{abs(x):,.2f}".translate(marks)) for x in values]
+    cells = [
+        negative.format(cell) if x < 0 else cell for x, cell in zip(values, cells, strict=True)
+    ]
+    path = tmp_path / f"table{rng.choice(['.csv', '.xlsx', '.parquet'])}"
+    write_table(pd.DataFrame({"row": range(len(cells)), "x": cells}), path)
+    np.testing.assert_array_equal(numeric_values(read_table(path), ["x"], path)[:, 0], values)
+
+
+def test_comments_and_blank_or_skipped_rows_change_no_other_row(rng, tmp_path):
+    lines = (table := random_table(rng)).to_csv(index=False).splitlines()
+    for line in rng.choice(["", "  ", "# a note", "," * (table.shape[1] - 1), "damaged"], 3):
+        lines.insert(rng.integers(2, len(lines) + 1), line)
+    (path := tmp_path / "table.csv").write_text("\n".join(lines), "utf-8")
+    skip = [row for row, line in enumerate(lines, 1) if line == "damaged"]
+    assert_reads_as(path, table, TableFormat(skip=skip))
 
 
 def test_a_split_is_a_partition_that_keeps_copies_together(rng):

@@ -13,7 +13,9 @@ import pytest
 from ocnode.errors import OcnodeError
 from ocnode.tables import (
     TableFormat,
+    absent_columns,
     find_columns,
+    numeric_share,
     numeric_values,
     read_table,
     write_table,
@@ -67,6 +69,8 @@ SPELLINGS = {
     "comments": "# one, two, three\n" + CLEAN.replace("008", "# a pause\n008"),
     "commented header": "# " + CLEAN,
     "units": CLEAN.replace("007", "text,m,count\n007"),
+    "one unit": CLEAN.replace("007", ",m,-\n007"),
+    "no units": CLEAN.replace("007", "-,-,-\n007"),
     "totals": CLEAN + "Total,1233.75,60\n",
     "blank rows": CLEAN.replace("008", "\n  \n,,\n008") + "\n\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
@@ -112,6 +116,10 @@ def test_a_file_without_a_header_keeps_its_first_row(read, caplog):
 def test_a_frame_saved_by_pandas_keeps_its_numbered_header(read):
     frame = read(pd.DataFrame([[0.5, 1.5], [2.5, 3.5]]).to_csv())
     assert frame.to_dict("list") == {"Unnamed: 0": [0, 1], "0": [0.5, 2.5], "1": [1.5, 3.5]}
+
+
+def test_names_of_groups_above_the_header_are_left_out(read):
+    assert read("Details,,Values\nfile,patient,label\na,P1,0\nb,P2,1\n").columns[0] == "file"
 
 
 def test_identifiers_that_begin_with_a_hash_are_not_comments(read):
@@ -301,3 +309,112 @@ def test_a_cell_that_is_no_finite_number_is_named(read, cell):
     frame = read(f"a;b\n1,5;1\n2,5;2\n{cell};3\n4;4\n")
     with pytest.raises(OcnodeError, match=r"t.csv, column 'a', row 4: '(oops|inf|1,2,3)'"):
         numeric_values(frame, ["b", "a"], "t.csv")
+
+
+def numbers(read, cells, **options):
+    rows = "".join(f"{cell};{row}\n" for row, cell in enumerate(cells.split("|")))
+    return numeric_values(read("a;b\n" + rows, **options), ["a"], "t.csv")[:, 0]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "(1.5)|1234|NA|0",
+        "1.5-|1234|NA|0",
+        "(1,5)|1.234,0|?|0",
+        "-1.5 kg|1,234 kg||0",
+        "-1,5kg|1 234kg|-|0kg",
+        "-1.5%|1234%|n/a|0%",
+        "-1.5 m/s²|1234 m/s²||0 m/s²",
+        "-1.5 days|1234 day||0 days",
+        "-$1.50|$1,234.00||$0",
+        "($1.50)|$1,234.00||$0",
+        "$ (1.50)|$ 1'234||0",
+        "1,50- €|1.234,00 €||0,00 €",
+        "EUR -1.5|EUR 1234||EUR 0",
+        "-0.15D+01|0.1234D+04||0",
+        "－１．５|1234||0",
+    ],
+)
+def test_amounts_equal_the_bare_numbers(read, cells):
+    np.testing.assert_array_equal(numbers(read, cells), [-1.5, 1234, np.nan, 0])
+
+
+def test_an_amount_keeps_its_spelling_and_takes_the_decimal_mark_of_its_table(read, caplog):
+    frame = read("a;b\n1,250 kg;0,5\n2 kg;1\n")
+    assert frame["a"].tolist() == ["1,250 kg", "2 kg"]
+    assert numeric_values(frame[frame["b"] < 1], ["a"], "t.csv").item() == 1.25
+    assert "'a' as numbers in kg" in caplog.text
+    assert numbers(read, "$1,250|$2", decimal="point").tolist() == [1250, 2]
+
+
+@pytest.mark.parametrize(
+    ("cells", "fault"),
+    [
+        ("1 kg|2 kg|300 g", "row 4: '300 g' differs in its unit.*are in kg"),
+        ("$1|€2|$3", "row 3: '€2' differs in its unit"),
+        ("0.1|0.2|30%", "row 4: '30%' differs in its unit.*have none"),
+        ("1 ppm|" * 10 + "1 ppb", "row 12: '1 ppb' differs in its unit"),
+        ("$5|$1,250", "row 3: '.1,250' may have a decimal mark.*data.format.decimal"),
+        ("1.5 m|2,5 m", "row 3: '2,5 m' has another decimal mark"),
+        ("(1.5)|(2)", "row 2: '.1.5.' may be negative"),
+        ("1|2|(-3)", "row 4: '.-3.' is not a finite number"),
+        ("1|2|10²", "row 4: '10²' is not a finite number"),
+    ],
+)
+def test_a_doubtful_amount_is_named(read, cells, fault):
+    with pytest.raises(OcnodeError, match=f"column 'a', {fault}"):
+        numbers(read, cells)
+
+
+@pytest.mark.parametrize(
+    "cells", ["12A 14C", "1st 2nd 3rd", "P1 P2", "2024-01-31", "31.01.2024", "10:30", "1-2", "5_x"]
+)
+def test_codes_and_dates_are_not_amounts(cells):
+    assert numeric_share(pd.Series(cells.split())) == 0
+
+
+def test_totals_are_found_among_amounts_and_leave_their_column_numeric(read):
+    frame = read("n,price\n1,$2.50\n2,$4\nTotal,$6.50\n")
+    assert frame.to_dict("list") == {"n": [1, 2], "price": ["$2.50", "$4"]}
+
+
+def test_what_lies_far_below_the_first_rows_counts_too(read):
+    top = "x,code,flag\n" + "0.5,17,true\n" * 30_000
+    assert read(top + "1.5,007,false\n").iloc[-1].tolist() == [1.5, "007", False]
+    assert read(top + "oops,0x1F,maybe\n").iloc[-1].tolist() == ["oops", "0x1F", "maybe"]
+    assert read((top + "1,2,é\n").encode("cp1252"))["flag"].iloc[-1] == "é"
+
+
+def test_a_row_of_missing_values_is_not_a_blank_row(read):
+    assert read("a,b\n0.5,1.5\nNA,NA\n\n2.5,3.5\n").index.tolist() == [2, 3, 5]
+
+
+def test_text_is_read_as_it_is_on_request(tmp_path):
+    frame = pd.DataFrame({"a": ["true", "false"], "b": ["1.10", "none"], "c": ["=1", "-x"]})
+    write_table(frame, tmp_path / "t.csv")
+    assert read_table(tmp_path / "t.csv", text=True).to_dict("list") == frame.to_dict("list")
+
+
+def test_a_frame_says_whether_its_names_are_the_files_own(read):
+    assert read("x0,x1\n1,2\n").attrs["has_header"]
+    assert not read("1,2\n3,4\n").attrs["has_header"]
+    assert read("$1,$2\n$3,$4\n").shape == (2, 2)
+
+
+def test_an_accent_stored_in_two_ways_is_one_spelling(read):
+    assert read("a,b\nbé,1\nbe\u0301,2\nc\u0327,3\n")["a"].tolist() == ["bé", "bé", "c\u0327"]
+
+
+def test_names_match_whatever_stands_between_their_words():
+    frame = pd.DataFrame(columns=["PatientID", "x_1_2", "a b", "a_b"])
+    assert find_columns(frame, ["patient_id", "A_B"], "t.csv") == ["PatientID", "a_b"]
+    assert absent_columns(frame, ["Patient-Id", "x12"]) == ["x12"]
+
+
+def test_a_packed_table_is_refused_by_its_cells(tmp_path, monkeypatch):
+    monkeypatch.setattr("ocnode.tables.format.MAX_CELLS", 99)
+    for name in "t.parquet", "t.npy":
+        write_table(pd.DataFrame(np.zeros((50, 2))), tmp_path / name)
+        with pytest.raises(OcnodeError, match="100 cells, and the limit is 99"):
+            read_table(tmp_path / name)

@@ -75,12 +75,13 @@ def spelt(
 ) -> np.ndarray:
     """What the words of a column mean, in whatever case they are written."""
     cells = filled(frame, name, table)
-    if len(odd := cells[~cells.str.lower().isin(meanings)]):
+    words = cells.map(folded).str.removesuffix(".")
+    if len(odd := cells[~words.isin(meanings)]):
         raise OcnodeError(
             f"{table}, column '{cells.name}', row {odd.index[0]}: '{odd.iloc[0]}' is not "
             f"understood. Write {remedy}."
         )
-    return cells.str.lower().map(meanings).to_numpy(np.int64)
+    return words.map(meanings).to_numpy(np.int64)
 
 
 def filled(frame: pd.DataFrame, name: str, table: Path) -> pd.Series:

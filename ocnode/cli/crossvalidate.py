@@ -19,8 +19,7 @@ from ocnode.cli.sweep.ranking import Outcome
 from ocnode.cli.sweep.runner import Runner
 from ocnode.errors import OcnodeError, notify
 from ocnode.files import write_file
-from ocnode.tables import write_table
-from ocnode.tables.cells import FORMULA
+from ocnode.tables import TableFormat, read_table, write_table
 from ocnode.tasks.screening import ScreeningTask
 from ocnode.training.folder import RunFolder
 from ocnode.training.loggers import save_figures
@@ -97,8 +96,7 @@ def _pool(outcomes: list[Outcome], folder: RunFolder, resamples: int) -> None:
 
 
 def _predictions(job: Job) -> pd.DataFrame:
-    """Names stay text: `read_table` would make a class named true or none into something else."""
+    """Names stay text, also a class that is named true, or a patient 1.10."""
     file = RunFolder(job.folder).records / "predictions.csv"
-    table = pd.read_csv(file, dtype=str, keep_default_na=False)
-    table = table.replace(f"^'({FORMULA})", r"\1", regex=True).astype({"probability": float})
-    return table.assign(fold=int(job.values["data.fold"]))
+    table = read_table(file, TableFormat("comma", encoding="utf-8", header=True), text=True)
+    return table.astype({"probability": float}).assign(fold=int(job.values["data.fold"]))

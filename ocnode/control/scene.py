@@ -1,5 +1,6 @@
 """The keys of a scene, and what each may hold."""
 
+import reprlib
 from difflib import get_close_matches
 from typing import Annotated, Any, Self
 
@@ -19,7 +20,18 @@ from ocnode.errors import OcnodeError
 MAX_AGENTS = 300
 MAX_OBSTACLES = 200
 
-Point = list[float]
+
+def _short(value: Any) -> Any:
+    """YAML's aliases let a small file repeat a long list very many times."""
+    if isinstance(value, list) and len(value) > MAX_AGENTS:
+        raise ValueError(
+            f"there are {len(value)} entries; the limits are 1 to {MAX_AGENTS} agents, "
+            f"{MAX_OBSTACLES} obstacles and 3 coordinates"
+        )
+    return value
+
+
+Point = Annotated[list[float], BeforeValidator(_short)]
 
 
 def _listed(value: Any) -> Any:
@@ -50,7 +62,7 @@ class _Keys(BaseModel):
                 raise ValueError(f"there is no key {typed!r}. {guess}The keys are {keys}")
             if key in values or isinstance(value, bool):
                 raise ValueError(f"{key} is given twice, or is not a number")
-            values[key] = value
+            values[key] = _short(value)
         return values
 
 
@@ -148,5 +160,7 @@ def checked_scene(keys: Any) -> Scene:
         steps = [s + 1 if isinstance(s, int) else s for s in fault["loc"] if "float" not in str(s)]
         cause = fault["msg"].removeprefix("Value error, ")
         if fault["type"] not in ("value_error", "missing"):
-            cause += f", not {fault['input']!r:.60}"
+            cause += f", not {reprlib.repr(fault['input']):.60}"
+            if isinstance(fault["input"], str) and "," in fault["input"]:
+                cause += ". Write decimals with a point, and lists in brackets"
         raise OcnodeError(f"{' '.join(map(str, steps)) or 'scene'}: {cause}.") from None

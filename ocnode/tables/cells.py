@@ -1,133 +1,201 @@
 """What the text of a cell means: a blank, a number, a truth value or just text."""
 
 import re
+import unicodedata
+from collections.abc import Collection
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ocnode.errors import OcnodeError
 
-MISSING = (
-    *("", "?", "-", "--", "–", "—", ".", "NA", "na", "N/A", "n/a", "#N/A", "n.a.", "<NA>", "\\N"),
-    *("NaN", "nan", "NAN", "-nan", "NULL", "Null", "null", "None", "none", "missing"),
+MISSING = frozenset(
+    (
+        *("", "?", "-", "--", "–", "—", ".", "NA", "na", "N/A", "n/a", "#N/A", "n.a.", "<NA>"),
+        *("\\N", "NaN", "nan", "NAN", "-nan", "NULL", "Null", "null", "None", "none", "missing"),
+    )
 )
-
-_GROUPING = "'’\xa0\u202f"  # between thousands, whatever the decimal mark
+MARKS = {"point": ".", "comma": ","}
+GROUPING = "'’\xa0\u202f"  # between thousands, whatever the decimal mark
+PROBE = 20  # cells that suggest a column's type
 
 
 def _number_pattern(mark: str, thousands: str) -> str:
-    whole = f"([0-9]+|[1-9][0-9]?[0-9]?([{thousands}{_GROUPING}][0-9][0-9][0-9])+)"
+    whole = f"([0-9]+|[1-9][0-9]?[0-9]?([{thousands}{GROUPING}][0-9][0-9][0-9])+)"
     finite = f"({whole}([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+−]?[0-9]+)?"
     return f"^[-+−]?({finite}|(?i:inf|infinity))$"
 
 
 NUMBER = {"point": _number_pattern(".", ","), "comma": _number_pattern(",", ".")}
-_ANY_NUMBER = "|".join(NUMBER.values())
+_FITS = {mark: re.compile(pattern).match for mark, pattern in NUMBER.items()}
 _IDENTIFIER = r"^[-+]?0[0-9]|^\+[0-9]{7}"  # 007, or a telephone number
 
 # A spreadsheet runs such text as a formula unless an apostrophe precedes it.
-FORMULA = r"'*[-+=@]."
+FORMULA = r"'*\s*[-+=@]."
+
+NAME_THE_MARK = "data.format.decimal=comma or data.format.decimal=point"
+AMBIGUOUS = (
+    "may have a decimal mark or a thousands separator. "
+    f"Name the file's decimal mark: {NAME_THE_MARK}"
+)
 
 
 def is_number(cell: str) -> bool:
-    return re.match(_ANY_NUMBER, cell) is not None
+    return bool(_FITS["point"](cell) or _FITS["comma"](cell))
 
 
-def without(cells: pa.Array, spellings: tuple[str, ...]) -> pa.Array:
-    """The cells, with null in place of these spellings."""
-    found = pc.is_in(cells, pa.array(spellings))
-    return pc.if_else(found, None, cells) if pc.any(found).as_py() else cells
+def shown_mark(cell: str) -> str | None:
+    """The decimal mark of a number that can be read in one way only."""
+    if "." not in cell and "," not in cell:
+        return None
+    marks = [mark for mark, fits in _FITS.items() if fits(cell)]
+    return marks[0] if len(marks) == 1 else None
 
 
-def typed_columns(
-    columns: dict[str, pa.Array], rows: pa.Array, decimal: str | None, path: Path
-) -> dict[str, pa.Array]:
-    """Give each column of text the type that all of its cells share."""
-    filled = {name: without(cells, MISSING) for name, cells in columns.items()}
-    numeric = {name: cells for name, cells in filled.items() if _is_mostly_numbers(cells)}
-    decimal = decimal or _decimal_mark(numeric, rows, path)
-    typed = {}
-    for name, cells in columns.items():
-        if name in numeric:
-            typed[name] = _numbers(filled[name], decimal)
-        elif _all(pc.is_in(pc.ascii_lower(filled[name].drop_null()), pa.array(["true", "false"]))):
-            typed[name] = pc.equal(pc.ascii_lower(filled[name]), "true")
-        else:
-            typed[name] = without(cells, ("",))  # here NA may be Namibia
-    return typed
+def shown_marks(cells: pa.Array) -> set[str]:
+    """Those of a column. Most show theirs in the first cells, and are searched no further."""
+    if not contains(cells, ".,"):
+        return set()
+    if shown := set(filter(None, map(shown_mark, cells[:PROBE].drop_null().to_pylist()))):
+        return shown
+    fits = {mark: pc.match_substring_regex(cells, NUMBER[mark]) for mark in MARKS}
+    both = pc.and_(*fits.values())
+    return {mark for mark in MARKS if fits[mark].true_count > both.true_count}
 
 
-def _all(mask: pa.Array) -> bool:
-    return pc.all(mask, min_count=0).as_py()
+def _characters(cells: pa.Array) -> bytes:
+    """Far quicker to search than cell by cell. A slice has those of the whole column."""
+    return bytes(cells.buffers()[2] or b"")
 
 
-def _is_mostly_numbers(cells: pa.Array) -> bool:
-    cells = cells.drop_null()
-    sample = cells[:: len(cells) // 1000 + 1]
-    return 2 * pc.match_substring_regex(sample, _ANY_NUMBER).true_count >= len(sample)
+def contains(cells: pa.Array, signs: str) -> bool:
+    """Whether any cell may hold one of the signs."""
+    characters = _characters(cells)
+    # The search for one byte is several times as fast, and mostly fails.
+    return any(sign[0] in characters and sign in characters for sign in map(str.encode, signs))
 
 
-def _decimal_mark(columns: dict[str, pa.Array], rows: pa.Array, path: Path) -> str:
-    """The table's decimal mark, as shown by numbers that can be read in one way only."""
-    if not any(contains(cells, ",") for cells in columns.values()):
-        return "point"
-    shown: set[str] = set()
-    doubts: dict[str, str] = {}
-    for name, cells in columns.items():
-        point, comma = (pc.match_substring_regex(cells, NUMBER[mark]) for mark in NUMBER)
-        own = {"point"} if pc.and_not(point, comma).true_count else set()
-        own |= {"comma"} if pc.and_not(comma, point).true_count else set()
-        shown |= own
-        for mark, sign in ("point", "."), ("comma", ","):
-            if own or not contains(cells, sign):
-                continue
-            doubtful = pc.and_(pc.and_(point, comma), pc.match_substring(cells, sign))
-            if (at := pc.index(doubtful, True).as_py()) >= 0:
-                doubts[mark] = f"column '{name}', row {rows[at]}: '{cells[at]}'"
-    # 1.234 is taken for a thousand, and 1,234 among both marks for anything, only on request.
-    doubt = doubts.get("point") if shown == {"comma"} else None
-    if doubt := doubt or (doubts.get("comma") if len(shown) != 1 else None):
-        raise OcnodeError(
-            f"{path}, {doubt} may have a decimal mark or a thousands separator. "
-            "Name the file's decimal mark: data.format.decimal=comma or data.format.decimal=point."
-        )
-    return "comma" if shown == {"comma"} else "point"
-
-
-def contains(cells: pa.Array, sign: str) -> bool:
-    """Whether any cell may hold the sign. Far quicker than searching cell by cell."""
-    characters = cells.buffers()[2]
-    return characters is not None and sign.encode() in characters.to_pybytes()
-
-
-def _numbers(cells: pa.Array, decimal: str) -> pa.Array:
-    """Integers or floats. Identifiers, and columns with a stray word, stay text."""
-    if decimal == "point" and (numbers := _cast(cells)) is not None:
-        return numbers
-    plain = cells
-    for sign in "." if decimal == "comma" else ",", *_GROUPING:
-        plain = _replace(plain, sign, "")
-    plain = _replace(_replace(plain, ",", "."), "−", "-")
-    is_valid = pc.match_substring_regex(cells, NUMBER[decimal])
-    if _all(is_valid) and (numbers := _cast(plain)) is not None:
-        return numbers
-    return pc.if_else(is_valid, plain, cells)
-
-
-def _replace(cells: pa.Array, sign: str, other: str) -> pa.Array:
+def replaced(cells: pa.Array, sign: str, other: str) -> pa.Array:
     return pc.replace_substring(cells, sign, other) if contains(cells, sign) else cells
 
 
-def _cast(cells: pa.Array) -> pa.Array | None:
-    is_whole = cells.null_count < len(cells) and all(
-        _all(pc.ascii_is_decimal(pc.ascii_ltrim(part, "+-"))) for part in (cells[:100], cells)
-    )
+def trimmed(cells: pa.Array) -> pa.Array:
+    codes = np.frombuffer(_characters(cells), np.int8)  # beyond ASCII, they are negative
+    return cells if codes.min(initial=127) > ord(" ") else pc.utf8_trim_whitespace(cells)
+
+
+def without(cells: pa.Array, spellings: Collection[str]) -> pa.Array:
+    """The cells, with null in place of these spellings."""
+    lengths = pc.binary_length(cells)
+    if (pc.min(lengths).as_py() or 0) > max(len(word.encode()) for word in spellings):
+        return cells
+    found = pc.is_in(cells, pa.array(list(spellings), cells.type))
+    return pc.if_else(found, None, cells) if found.true_count else cells
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Text with null for blanks. An accent that is stored in two ways makes no second category."""
+    cells = without(cells, [""])  # here NA may be Namibia
+    characters = _characters(cells)
+    if characters.isascii() or unicodedata.is_normalized("NFC", characters.decode()):
+        return cells
+    coded = cells.dictionary_encode()
+    first: dict[str, str] = {}
+    words = [
+        first.setdefault(unicodedata.normalize("NFC", x), x) for x in coded.dictionary.to_pylist()
+    ]
+    return pa.array(words, cells.type).take(coded.indices)
+
+
+def typed_columns(
+    columns: dict[str, pa.Array], rows: np.ndarray, decimal: str | None, shown: set[str], path: Path
+) -> tuple[dict[str, pa.Array], str | None]:
+    """Give each column of text the type that all of its cells share.
+
+    Also returns the decimal mark, if it is known. `shown` are the marks of the other columns.
+    """
+    numeric, typed = {}, {}
+    for name, cells in columns.items():
+        probe = [cell for cell in cells[:PROBE].to_pylist() if cell not in MISSING]
+        probe = probe or without(cells, MISSING).drop_null()[:PROBE].to_pylist()
+        if 2 * sum(map(is_number, probe)) >= len(probe):
+            numeric[name] = cells
+        elif {cell.lower() for cell in probe} <= {"true", "false"}:
+            typed[name] = _truths(cells)
+    decimal = decimal or _decimal_mark(numeric, rows, shown, path)
+    typed |= {name: _numbers(cells, decimal or "point") for name, cells in numeric.items()}
+    return {
+        name: as_text(cells) if typed.get(name) is None else typed[name]
+        for name, cells in columns.items()
+    }, decimal
+
+
+def _all(mask: pa.Array) -> bool:
+    return not mask.false_count
+
+
+def _truths(cells: pa.Array) -> pa.Array | None:
+    words = pc.ascii_lower(without(cells, MISSING))
+    is_true = pc.equal(words, "true")
+    return is_true if _all(pc.or_(is_true, pc.equal(words, "false"))) else None
+
+
+def _decimal_mark(
+    columns: dict[str, pa.Array], rows: np.ndarray, shown: set[str], path: Path
+) -> str | None:
+    own = {name: shown_marks(cells) for name, cells in columns.items()}
+    shown = shown.union(*own.values())
+    mark = "comma" if shown == {"comma"} else "point"
+    # 1.234 is taken for a thousand, and 1,234 among both marks for anything, only on request.
+    doubtful = "." if mark == "comma" else ","
+    for name, cells in columns.items():
+        if shown != {"point"} and not own[name] and contains(cells, doubtful):
+            found = pc.and_(
+                pc.match_substring_regex(cells, NUMBER["point"]),
+                pc.match_substring(cells, doubtful),
+            )
+            if (at := pc.index(found, True).as_py()) >= 0:
+                cell = f"column '{name}', row {rows[at]}: '{cells[at]}'"
+                raise OcnodeError(f"{path}, {cell} {AMBIGUOUS}.")
+    return mark if shown else None
+
+
+def ungrouped(cells: pa.Array, decimal: str) -> pa.Array:
+    """Numbers as Arrow spells them."""
+    for sign in _thousands(decimal):
+        cells = replaced(cells, sign, "")
+    return replaced(replaced(cells, ",", "."), "−", "-")
+
+
+def _thousands(decimal: str) -> str:
+    return ("." if decimal == "comma" else ",") + GROUPING
+
+
+def _numbers(cells: pa.Array, decimal: str) -> pa.Array | None:
+    """Integers or floats, or the text of identifiers. None if a cell is no number."""
+    if not (is_whole := _is_whole(cells)):
+        cells = without(cells, MISSING)
+        # Arrow's cast finds every fault but a misplaced separator of thousands.
+        is_grouped = contains(cells, _thousands(decimal))
+        if is_grouped and not _all(pc.match_substring_regex(cells, NUMBER[decimal])):
+            return None
+        cells = ungrouped(cells, decimal)
     try:
-        if not is_whole:
+        if not (is_whole or _is_whole(cells)):
             return cells.cast(pa.float64())
-        if pc.match_substring_regex(cells, _IDENTIFIER).true_count:
+        suspects = cells.filter(pc.less(cells, "1"))  # which begin with a sign or a zero
+        if pc.match_substring_regex(suspects, _IDENTIFIER).true_count:
             return cells
-        return pc.ascii_ltrim(cells, "+").cast(pa.int64())
+        return (pc.ascii_ltrim(cells, "+") if contains(cells, "+") else cells).cast(pa.int64())
     except pa.ArrowInvalid:
         return None
+
+
+def _is_whole(cells: pa.Array) -> bool:
+    if cells.null_count == len(cells) or contains(cells, ".,"):
+        return False
+    return _all(
+        pc.ascii_is_decimal(pc.ascii_ltrim(cells, "+-") if contains(cells, "+-") else cells)
+    )

@@ -8,6 +8,7 @@ from ocnode.errors import OcnodeError
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 MAX_BYTES = 4 * 2**30
+MAX_CELLS = 4_000_000_000  # 32 GB as floats, which a small Parquet file can unpack to
 MAX_SHEET_CELLS = 50_000_000
 MAX_COLUMNS = 16_384  # as in a spreadsheet
 
@@ -51,7 +52,7 @@ def unreadable(path: Path, error: Exception) -> OcnodeError:
     )
 
 
-def check_size(path: Path, *, size: int = 0, columns: int = 0) -> None:
+def check_size(path: Path, *, size: int = 0, rows: int = 0, columns: int = 0) -> None:
     if size > MAX_BYTES:
         raise OcnodeError(
             f"{path} holds more than {MAX_BYTES / 2**30:g} GiB of text, which is the limit. "
@@ -61,4 +62,9 @@ def check_size(path: Path, *, size: int = 0, columns: int = 0) -> None:
         raise OcnodeError(
             f"{path} has {columns} columns, and the limit is {MAX_COLUMNS}. "
             "Save it with one row per observation."
+        )
+    if rows * columns > MAX_CELLS:
+        raise OcnodeError(
+            f"{path} has {rows * columns:,} cells, and the limit is {MAX_CELLS:,}. "
+            "Save a sample of its rows, or fewer columns."
         )

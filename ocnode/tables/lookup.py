@@ -1,6 +1,7 @@
 """Find a table's columns by name, and take their numbers."""
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,13 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ocnode.errors import OcnodeError
-from ocnode.tables.cells import MISSING, without
+from ocnode.errors import OcnodeError, notify
+from ocnode.tables.amounts import Amounts, read_amounts
 from ocnode.tables.wording import listed
-
-_PLAIN_NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 
 
 def find_columns(frame: pd.DataFrame, names: Sequence[str], path: str | Path) -> list[str]:
@@ -24,18 +22,19 @@ def find_columns(frame: pd.DataFrame, names: Sequence[str], path: str | Path) ->
 
 def absent_columns(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
     """The names that the table has in no spelling."""
-    present = {folded(column) for column in frame.columns}
-    return [name for name in names if folded(name) not in present]
+    present = set(map(_key, frame.columns))
+    return [name for name in names if _key(name) not in present]
 
 
 def _match(frame: pd.DataFrame, name: str, path: str | Path) -> str:
     alike: dict[str, list[str]] = {}
     for column in frame.columns.tolist():
-        alike.setdefault(folded(column), []).append(column)
-    matches = alike.get(folded(name), [])
+        alike.setdefault(_key(column), []).append(column)
+    matches = alike.get(_key(name), [])
+    matches = [column for column in matches if folded(column) == folded(name)] or matches
     if len(matches) == 1:
         return matches[0]
-    keys = difflib.get_close_matches(folded(name), alike)
+    keys = difflib.get_close_matches(_key(name), alike)
     near = matches or [column for key in keys for column in alike[key]]
     raise OcnodeError(
         f"{path} has no column '{name}'. "
@@ -48,37 +47,59 @@ def numeric_values(frame: pd.DataFrame, names: Sequence[str], path: str | Path) 
     """The named columns as an (n, d) array of float64, with NaN for blanks."""
     values = np.empty((len(names), len(frame)))
     for at, name in enumerate(find_columns(frame, names, path)):
-        values[at], is_word = _parse(frame[name])
-        if len(faults := np.flatnonzero(is_word | np.isinf(values[at]))):
-            rows = frame.index[faults]
-            cell = str(frame[name].iloc[faults[0]])
-            raise OcnodeError(
-                f"{path}, column '{name}', row {rows[0]}: {cell[:60]!r} is not a finite number"
+        column = frame[name]
+        amounts = _parse(column)
+        values[at] = amounts.values
+        if len(faults := np.flatnonzero(amounts.is_word | np.isinf(values[at]))):
+            first, rows = faults[0], frame.index[faults]
+            fault = (
+                "is not a finite number"
                 + (f" (nor are the cells in rows {listed(rows[1:])})" if len(rows) > 1 else "")
                 + ". Correct or empty the cell, or leave its row out with "
-                + f"data.format.skip=[{rows[0]}]."
-                + (" For decimal commas, type data.format.decimal=comma." if "," in cell else "")
+                + f"data.format.skip=[{rows[0]}]"
             )
+        elif amounts.doubt:
+            first, fault = amounts.doubt
+        else:
+            if amounts.unit:
+                notify(f"{path}: read '{name}' as numbers in {amounts.unit}, without converting.")
+            continue
+        cell = str(column.iloc[first])[:60]
+        raise OcnodeError(f"{path}, column '{name}', row {frame.index[first]}: {cell!r} {fault}.")
     return values.T
 
 
 def numeric_share(column: pd.Series) -> float:
     """The share of a column's filled cells that are numbers, judged on about a thousand."""
+    if _is_numeric(column):
+        return 1.0
     column = column.dropna()
-    values, is_word = _parse(column.iloc[:: len(column) // 1000 + 1])
-    return 1 - is_word.sum() / max(1, (is_word | ~np.isnan(values)).sum())
+    amounts = _parse(column.iloc[:: len(column) // 1000 + 1])
+    return 1 - amounts.is_word.sum() / max(1, (amounts.is_word | amounts.is_number).sum())
 
 
-def _parse(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """The column's numbers, and which of its cells are neither numbers nor blank."""
-    if column.dtype.kind in "biuf":
-        return column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(column), bool)
+def _is_numeric(column: pd.Series) -> bool:
+    return column.dtype.kind in "biuf"
+
+
+def _parse(column: pd.Series) -> Amounts:
+    if _is_numeric(column):
+        values = column.to_numpy(np.float64, na_value=np.nan)
+        return Amounts(values, ~np.isnan(values), np.zeros(len(column), bool))
+    # Parquet's decimals come as objects, which Python spells with a point.
+    is_spelt = column.dtype != object or pd.api.types.infer_dtype(column) == "string"
+    return read_amounts(text_cells(column), column.attrs.get("decimal") if is_spelt else "point")
+
+
+def text_cells(column: pd.Series) -> pa.Array:
     text = column.map(str, na_action="ignore") if column.dtype == object else column
     cells = pa.array(text.astype("string"), pa.large_string(), from_pandas=True)
-    cells = without(pc.utf8_trim_whitespace(cells), MISSING)
-    is_number = pc.match_substring_regex(cells, _PLAIN_NUMBER)
-    values = pc.if_else(is_number, cells, None).cast(pa.float64())
-    return np.asarray(values), ~np.asarray(is_number.fill_null(True))
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+
+def _key(name: str) -> str:
+    """Patient ID, patient_id and PatientID are one name, but x_1_2 and x_12 are two."""
+    return re.sub(r"(?<=[^\W\d_])[ _]+(?=\w)|(?<=\w)[-_ ]+(?=[^\W\d_])", "", folded(name))
 
 
 def folded(name: str) -> str:

@@ -10,12 +10,13 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from ocnode.errors import OcnodeError, notify
+from ocnode.tables.body import Body
 from ocnode.tables.format import MAX_SHEET_CELLS, TableFormat, check_size, unreadable
-from ocnode.tables.layout import assemble, find_layout
+from ocnode.tables.layout import find_layout
 from ocnode.tables.wording import listed
 
 
-def read_workbook(path: Path, format: TableFormat) -> tuple[pa.Table, np.ndarray]:
+def read_workbook(path: Path, format: TableFormat) -> Body:
     if zipfile.is_zipfile(path):
         _check_archive(path)
     try:
@@ -30,7 +31,7 @@ def read_workbook(path: Path, format: TableFormat) -> tuple[pa.Table, np.ndarray
     layout = find_layout(rows, format, path)
     body = rows[layout.start - 1 :]
     columns = [pa.array([row[at] for row in body], pa.string()) for at in range(sheet.width)]
-    return assemble(columns, np.arange(layout.start, len(rows) + 1), layout, format, path)
+    return Body(columns, np.arange(layout.start, len(rows) + 1), header=layout.header)
 
 
 def _check_archive(path: Path) -> None:

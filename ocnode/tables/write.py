@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 
 from ocnode.errors import OcnodeError, notify
 from ocnode.files import replacing
-from ocnode.tables.cells import FORMULA, NUMBER
+from ocnode.tables.cells import FORMULA, NUMBER, contains
+from ocnode.tables.lookup import text_cells
 from ocnode.tables.wording import listed
 
 SHEET_ROWS = 1_048_575
@@ -58,20 +59,19 @@ def _is_numeric(cells: pa.ChunkedArray) -> bool:
 
 
 def _text(cells: pa.ChunkedArray) -> pa.Array:
-    column = cells.to_pandas()
-    column = column.map(str, na_action="ignore") if column.dtype == object else column
-    return pa.array(column.astype("string"), pa.large_string(), from_pandas=True)
+    return text_cells(cells.to_pandas())
 
 
 def _write_delimited(table: pa.Table, file: BinaryIO, path: Path, separator: str) -> None:
     import pyarrow.csv
 
     def guarded(cells: pa.Array, place: str) -> pa.Array:
-        is_formula = pc.and_not(
-            pc.match_substring_regex(cells, f"(?s)^{FORMULA}"),
-            pc.match_substring_regex(cells, NUMBER["point"]),
-        )
-        if not pc.any(is_formula).as_py():
+        if not contains(cells, "-+=@"):
+            return cells
+        is_formula = pc.match_substring_regex(cells, f"(?s)^{FORMULA}")
+        if is_formula.true_count:
+            is_formula = pc.and_not(is_formula, pc.match_substring_regex(cells, NUMBER["point"]))
+        if not is_formula.true_count:
             return cells
         notify(f"{path}: put an apostrophe before text in {place} that spreadsheets would run.")
         return pc.if_else(is_formula, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)

@@ -129,6 +129,11 @@ def test_losing_most_rows_is_an_error():
         select(["a", "c"], c=blanked(C, range(300)))
 
 
+@pytest.mark.parametrize("spelling", ["{} kg", "${}", "{}%"])
+def test_a_column_of_amounts_is_modelled(spelling):
+    np.testing.assert_array_equal(select(c=list(map(spelling.format, C))).values[:, 2], C)
+
+
 def test_a_stray_word_is_an_error_not_a_text_column():
     with pytest.raises(OcnodeError, match=r"column 'c', row 499: 'oops'.*data.exclude=\[c\]"):
         select(c=[*map(str, C[1:]), "oops"])
