@@ -1,5 +1,6 @@
 """A column of times, as numbers or dates, and its values as numbers."""
 
+import re
 import warnings
 from pathlib import Path
 
@@ -22,9 +23,9 @@ def read_times(
     if len(blank := frame.index[column.isna()]):
         raise OcnodeError(f"{where}: rows {listed(blank)} have no time. Fill or delete them.")
     if column.dtype.kind not in "Mm":
-        if not date_format and _is_packed(column):
-            notify(f"{where} was read as dates, YYYYMMDD. For plain numbers, write them as 1.0.")
-            date_format = "%Y%m%d"
+        if not date_format and (date_format := _packed_format(column)):
+            packed = "YYYYMMDDhhmmss"[: len(date_format) + 2]
+            notify(f"{where} was read as dates, {packed}. For plain numbers, write them as 1.0.")
         if not date_format and numeric_share(column) >= 0.5:
             times = numeric_values(frame, [name], path)[:, 0]
             if len(blank := frame.index[np.isnan(times)]):
@@ -38,22 +39,27 @@ def read_times(
     return seconds / unit, "dates" if is_date else "durations"
 
 
-def _is_packed(column: pd.Series) -> bool:
-    if column.dtype.kind != "i" or not column.between(1800_01_01, 2200_12_31).all():
-        return False
-    return pd.to_datetime(column.astype(str), format="%Y%m%d", errors="coerce").notna().all()
+def _packed_format(column: pd.Series) -> str | None:
+    """The spelling of integers that are all dates, such as 20240131 or 202401311530."""
+    if column.dtype.kind != "i" or (digits := len(str(column.iloc[0]))) not in (8, 12, 14):
+        return None
+    if not (column // 10 ** (digits - 4)).between(1800, 2200).all():
+        return None
+    spelling = "%Y%m%d%H%M%S"[: digits - 2]
+    return None if _dates(column.astype(str), spelling).hasnans else spelling
 
 
 def _parse(text: pd.Series, date_format: str | None, where: str) -> pd.Series:
     """The one reading that fits every cell. Day and month are never told apart by guessing."""
-    if not date_format and text.str.fullmatch(r"\d+:\d\d(:\d\d([.,]\d+)?)?").all():
+    if not date_format and text.str.contains(",", regex=False).any():
+        text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)  # fractions of a second
+    if not date_format and text.str.fullmatch(r"\d+:\d\d(:\d\d(\.\d+)?)?").all():
         if (text.str.count(":") == 1).any():
             notify(f"{where} was read as hours:minutes. For minutes:seconds, put 0: in front.")
-        clock = text.str.replace(",", ".").where(text.str.count(":") == 2, text + ":00")
-        return pd.to_timedelta(clock)
+        return pd.to_timedelta(text.where(text.str.count(":") == 2, text + ":00"))
     formats = [date_format] if date_format else _formats(text)
     try:
-        readings = [pd.to_datetime(text, format=f, errors="coerce", utc=True) for f in formats]
+        readings = [_dates(text, f) for f in formats]
     except ValueError as error:
         raise OcnodeError(f"data.date_format: {error}") from error
     whole = {f: dates for f, dates in zip(formats, readings, strict=True) if dates.notna().all()}
@@ -70,16 +76,34 @@ def _parse(text: pd.Series, date_format: str | None, where: str) -> pd.Series:
                 f"{where}: {text[differ].iloc[0]!r} may have the day or the month first. "
                 f'Type data.date_format="{first}" or data.date_format="{second}".'
             )
+    if not date_format and "%y" in first:
+        notify(f'{where} was read with the year last, as data.date_format="{first}" would.')
     return dates
 
 
+def _dates(text: pd.Series, spelling: str) -> pd.Series:
+    """Spreadsheets leave out the time at midnight."""
+    dates = pd.to_datetime(text, format=spelling, errors="coerce", utc=True)
+    day = re.sub(r"(?<=%[dYy])[ T,]+%[HI].*", "", spelling)
+    return dates.fillna(_dates(text, day)) if day != spelling and dates.hasnans else dates
+
+
 def _formats(text: pd.Series) -> list[str]:
-    if text.iloc[0][:4].isdigit() and text.iloc[0][4:5] in ("-", "/", "."):
+    """The spellings that are worth trying on every cell."""
+    sample = text.iloc[:: len(text) // 100 + 1]
+    is_year_first = sample.iloc[0][:4].isdigit()
+    if is_year_first and not _dates(sample, "ISO8601").hasnans:
         return ["ISO8601"]
+    orders = (False,) if is_year_first else (True, False)
+    cells = sample.iloc[:: len(sample) // 8 + 1]
+    guesses = dict.fromkeys(_guess(cell, dayfirst) for cell in cells for dayfirst in orders)
+    formats = [*filter(None, guesses), "ISO8601"]
+    return [f for f in formats if not _dates(sample, f).hasnans] or formats
+
+
+def _guess(cell: str, dayfirst: bool) -> str | None:
+    """pandas knows only years of four digits. In 24-01-13, either end may be the year."""
+    whole = re.sub(r"^(\d\d?[/.]\d\d?[/.]|\d\d?[- ][A-Za-z]+[- ])(\d\d)\b", r"\g<1>20\2", cell)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        guesses = [
-            guess_datetime_format(cell, dayfirst=dayfirst)
-            for cell in text.iloc[:: len(text) // 8 + 1]
-            for dayfirst in (True, False)
-        ]
-    return [guess for guess in dict.fromkeys(guesses) if guess] or ["ISO8601"]
+        guess = guess_datetime_format(whole, dayfirst=dayfirst)
+    return guess.replace("%Y", "%y") if guess and whole != cell else guess
