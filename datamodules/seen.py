@@ -67,7 +67,8 @@ class Guarded(DataModule):
         elif "train" in self.splits:
             self.keep_parts(earlier, records.parent)
         else:
-            self.leave_out(*self.splits, earlier=earlier, run=records.parent)
+            (split,) = self.splits
+            self.leave_out(split, earlier, records.parent)
 
     def leave_out(self, split: str, earlier: Exposure, run: Path) -> np.ndarray:
         """Remove the samples that had an earlier part. Returns the part that each sample had."""

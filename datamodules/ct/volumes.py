@@ -88,7 +88,7 @@ def _check_nifti_header(file: Path) -> None:
     from nibabel import Nifti1Header, Nifti2Header
     from nibabel.openers import ImageOpener
 
-    with ImageOpener(file) as stream:
+    with ImageOpener(str(file)) as stream:
         start = stream.read(MAX_HEADER_BYTES)
     kind = Nifti2Header if Nifti2Header.may_contain_header(start) else Nifti1Header
     header = kind.from_fileobj(BytesIO(start), check=False)

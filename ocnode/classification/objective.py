@@ -36,7 +36,7 @@ class FocalLoss:
         self, model: Classifier, solver: Solver, images: Tensor, labels: Tensor, counts: Tensor
     ) -> Costs:
         """The batch means of `loss` and of its unweighted terms, given each class's count."""
-        focal = batch_mean(lambda *x: self.focal(*x, counts), model, solver, images, labels)
+        focal = batch_mean(lambda x, y: self.focal(x, y, counts), model, solver, images, labels)
         size, change = regularisers(model)
         loss = focal + self.size_weight * size + self.change_weight * change
         return {"loss": loss, "focal": focal, "size": size, "change": change}

@@ -7,6 +7,7 @@ import shutil
 import tracemalloc
 import warnings
 from codecs import encode
+from io import BytesIO
 from pathlib import Path
 
 import h5py
@@ -33,6 +34,7 @@ from ocnode.datamodules.image_archives import CIFAR10, MNIST
 from ocnode.datamodules.images import ImageFolder
 from ocnode.datamodules.maf import BSDS300, Miniboone
 from ocnode.datamodules.patches import Patches
+from ocnode.datamodules.pickles import ArraysOnly
 from ocnode.datamodules.pictures import read_picture
 from ocnode.errors import OcnodeError
 from ocnode.flows.figures import _marginals, _pairs
@@ -133,8 +135,8 @@ class Call:
 
 @pytest.mark.parametrize(
     "pixels",
-    [Call(np.ndarray, (3072, 4096)), [[[0] * 3072] * 64] * 64, Call(encode, b"0" * 3072, "hex")],
-    ids=["shape", "lists", "codec"],
+    [Call(np.ndarray, (3072, 4096)), [[[0] * 3072] * 64] * 64],
+    ids=["shape", "lists"],
 )
 def test_a_small_pickle_cannot_stand_for_a_large_array(pixels):
     write_cifar("cifar")
@@ -142,6 +144,10 @@ def test_a_small_pickle_cannot_stand_for_a_large_array(pixels):
     Path("cifar/test_batch").write_bytes(pickle.dumps({"data": pixels, "labels": [0]}))
     with pytest.raises(OcnodeError, match="not a CIFAR-10 batch"):
         CIFAR10(path="cifar").load()
+
+
+def test_a_pickle_cannot_choose_a_codec_that_multiplies_its_bytes():
+    assert ArraysOnly(BytesIO(pickle.dumps(Call(encode, "a", "utf-32")))).load() == b"a"
 
 
 def test_a_benchmarks_header_is_not_taken_at_its_word():
