@@ -1,5 +1,5 @@
 # @package trainer
-# One GPU if there is one, and otherwise the CPU.
+# One CUDA GPU if there is one, and otherwise the CPU.
 accelerator: auto
 devices: 1
 strategy: auto

@@ -1,5 +1,5 @@
 # @package trainer
-# Two GPUs, or else two processes on the CPU, each with a stretch of the layers.
+# Two CUDA GPUs, or else two processes on the CPU, each with a stretch of the layers.
 accelerator: auto
 devices: 2
 strategy:

@@ -4,9 +4,9 @@ from typing import Any
 
 from ocnode.cli.parser import ANY_MACHINE, opened
 from ocnode.errors import OcnodeError
-from ocnode.training.loggers import STEP
 from ocnode.training.monitor import OPTIONAL_KEYS, SHARED_KEYS
 from ocnode.training.task import Task
+from ocnode.training.tracking import STEP
 
 try:
     import wandb

@@ -20,6 +20,7 @@ from ocnode.training.identity import differences, flattened
 from ocnode.training.loggers import MetricsFile, save_figures
 from ocnode.training.monitor import Monitor, log
 from ocnode.training.stopping import Interrupted, interruptible
+from ocnode.training.tracking import WandbRun
 from ocnode.training.trainer import BUDGET_KEYS, start_ranks
 
 
@@ -48,7 +49,7 @@ class Fit:
         self.start: Path | None = None  # the checkpoint to resume from
         self.start_step = 0
         self.result: dict[str, Any] = {}
-        self.wandb: Any = None  # the W&B run, on rank 0
+        self.wandb: WandbRun | None = None  # on rank 0
 
     def run(self) -> None:
         trainer = self.trainer
@@ -147,11 +148,9 @@ class Fit:
         self.folder.write_records(self.data.records)
         self.stack.push(self._end_records)
         if self.config["trainer"]["logger"] is not False:
-            wandb = self.session.config_init.wandb
-            logger = wandb.start(self.folder.path, self.result["wandb_id"], flattened(self.config))
-            if logger:
-                self.trainer.loggers.append(logger)
-                self.wandb = logger.experiment
+            start, run_id = self.session.config_init.wandb.start, self.result["wandb_id"]
+            self.wandb = start(self.folder.path, run_id, flattened(self.config))
+            self.trainer.loggers += [self.wandb] if self.wandb else []
         if self.start:
             print(f"Resuming {shown(self.folder.path)} from step {self.start_step}.", flush=True)
         else:
@@ -164,7 +163,7 @@ class Fit:
             with suppress(OcnodeError):  # a full disk must not hide the first fault
                 self.folder.write_result(self.result | status)
         if self.wandb:  # last, since an upload may outlast the time that a signal leaves
-            self.wandb.finish(exit_code=int(error is not None))
+            self.wandb.finish(has_failed=error is not None)
 
     def _test(self) -> None:
         trainer, folder, step = self.trainer, self.folder, self.budget.step
@@ -187,8 +186,8 @@ class Fit:
             **spent,
         }
         folder.write_result(self.result)
-        if self.wandb:  # or else W&B would rank the run by its last validation, not its best
-            self.wandb.summary.update(self.result["metrics"])
+        if self.wandb:
+            self.wandb.summarise(self.result["metrics"])
 
     def _summarise(self, was_finished: bool) -> None:
         result, place = self.result, shown(self.folder.path)

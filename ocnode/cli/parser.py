@@ -21,10 +21,10 @@ from ocnode.cli.request import Request
 from ocnode.cli.sources import base_config
 from ocnode.errors import OcnodeError
 from ocnode.training.data import DataModule
-from ocnode.training.loggers import Wandb
 from ocnode.training.quiet import quiet_lightning
 from ocnode.training.stopping import Stopped, interruptible
 from ocnode.training.task import Task
+from ocnode.training.tracking import Wandb
 from ocnode.training.trainer import DEFAULTS, make_trainer
 
 # Keys with which a trainer can be built on a machine that lacks the devices of the run.

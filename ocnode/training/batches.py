@@ -1,11 +1,14 @@
 """Batches that depend on the seed and their number alone, not on ranks, workers or restarts."""
 
 import os
+import signal
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
 from math import ceil
+from threading import Thread
 from typing import Any
 
 import torch
@@ -126,7 +129,7 @@ def loader(batches: Batches, workers: int, trainer: Trainer) -> DataLoader:
         num_workers=workers,
         multiprocessing_context="fork" if workers else None,  # shares the data and the imports
         persistent_workers=workers > 0,
-        worker_init_fn=_leave_process_group,
+        worker_init_fn=_shield,
     )
 
 
@@ -134,6 +137,15 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
-def _leave_process_group(worker: int) -> None:
-    # A signal to the whole group would kill the workers before the run has been saved.
+def _shield(worker: int) -> None:
+    """A signal to a whole group or job would kill the workers before the run has been saved."""
     os.setpgrp()
+    if sys.platform == "linux":
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        Thread(target=_obey_parent, args=(os.getppid(),), daemon=True).start()
+
+
+def _obey_parent(parent: int) -> None:
+    while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent:
+        pass
+    os._exit(0)

@@ -1,21 +1,15 @@
-"""Where metrics and figures go: the run folder, and Weights & Biases."""
+"""Writes metrics and figures to the run folder."""
 
 import csv
 import io
-import os
-import sys
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
-from ocnode.errors import OcnodeError
 from ocnode.files import replacing, write_file
-
-STEP = "trainer/global_step"  # the axis in W&B, whose own step restarts in each sitting
 
 
 class MetricsFile(Logger):
@@ -54,64 +48,6 @@ class MetricsFile(Logger):
         writer.writeheader()
         writer.writerows(self.rows)
         write_file(self.path, text.getvalue())
-
-
-@dataclass
-class Wandb:
-    """Weights & Biases.
-
-    Args:
-        mode: Unset, it is WANDB_MODE, or else offline.
-        project: Unset, it is WANDB_PROJECT, or else ocnode.
-        entity: The user or team that owns the project.
-        group: Shared by runs that belong together.
-        name: Unset, it is the name of the run folder.
-        tags: Labels to filter by.
-    """
-
-    mode: Literal["offline", "online", "disabled"] | None = None
-    project: str | None = None
-    entity: str | None = None
-    group: str | None = None
-    name: str | None = None
-    tags: list[str] | None = None
-
-    @property
-    def chosen_project(self) -> str:
-        return self.project or os.environ.get("WANDB_PROJECT", "ocnode")
-
-    def start(self, folder: Path, run_id: str, config: dict[str, Any]) -> WandbLogger | None:
-        """Begin the W&B run `run_id`, or continue it."""
-        mode = self.mode or os.environ.get("WANDB_MODE") or "offline"
-        if mode == "disabled":
-            return None
-        import wandb
-
-        named: dict[str, Any] = asdict(self) | {
-            "mode": mode,
-            "project": self.chosen_project,
-            "name": self.name or os.environ.get("WANDB_NAME", folder.name),
-        }
-        # Without a terminal to read from, W&B fails where it would prompt for a key.
-        terminal, sys.stdin = sys.stdin, io.StringIO()
-        try:
-            run = wandb.init(
-                dir=folder,
-                id=run_id,
-                config=config,
-                resume="allow" if mode == "online" else None,
-                settings=wandb.Settings(console="off", silent=mode != "online"),
-                **named,
-            )
-        except wandb.Error as error:
-            raise OcnodeError(
-                f"W&B could not start: {error} Run `wandb login`, or give wandb.mode=offline."
-            ) from error
-        finally:
-            sys.stdin = terminal
-        run.define_metric(STEP)
-        run.define_metric("*", step_metric=STEP)
-        return WandbLogger(experiment=run, save_dir=folder)
 
 
 def save_figures(

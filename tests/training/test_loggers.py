@@ -9,6 +9,21 @@ from runs import TABLE, TINY, _records, _values, callbacks, result, wandb_runs
 from ocnode.training.loggers import MetricsFile
 
 FIT = ("fit", *TABLE, *TINY, "wandb.mode=null", "run_dir=run", "trainer.max_steps=4")
+SCHEDULER = """
+import os, signal, time
+from pathlib import Path
+from lightning.pytorch import Callback
+
+class Cancel(Callback):
+    def on_train_batch_start(self, trainer, *_):
+        if trainer.global_step == 1:
+            threads = Path("/proc/self/task").glob("*/children")
+            children = [int(child) for file in threads for child in file.read_text().split()]
+            assert len(children) >= 2  # the loader's worker, and W&B's service
+            for process in (os.getpid(), *children):
+                os.kill(process, signal.SIGTERM)
+            time.sleep(0.5)
+"""
 
 
 def test_a_resumed_run_continues_its_wandb_id_with_its_whole_config(ocnode):
@@ -34,6 +49,15 @@ def test_the_summary_holds_the_best_validation_and_not_the_last(ocnode):
     (file,) = Path("run").rglob("offline-run-*/run-*.wandb")
     updates = [_values(record.summary.update) for record in _records(file.read_bytes())]
     assert [update["val/nll"] for update in updates if "val/nll" in update][-1:] == [1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="lists its children in /proc")
+def test_a_run_saves_though_sigterm_reaches_all_its_processes(process):
+    Path("scheduler.py").write_text(SCHEDULER)
+    keys = ("data.num_workers=1", "trainer.log_every_n_steps=1")
+    outcome = process(*FIT, *keys, "trainer.callbacks=scheduler.Cancel", status=143)
+    assert "saved at step 2" in outcome.err
+    assert "Traceback" not in outcome.err
 
 
 def test_online_without_a_key_fails_instead_of_prompting(ocnode, wandb_server):
