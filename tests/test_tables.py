@@ -285,6 +285,17 @@ def test_spreadsheets_are_given_no_formulas(tmp_path):
     }
 
 
+def test_a_formula_behind_white_space_is_guarded_too(tmp_path):
+    write_table(pd.DataFrame({"a": ["\t=1+1"]}), tmp_path / "t.csv")
+    assert "'\t=1+1" in (tmp_path / "t.csv").read_text()
+
+
+def test_a_workbook_keeps_text_that_looks_like_its_escapes(tmp_path):
+    frame = pd.DataFrame({"_x0041_": ["tile_x0128_y0256", "a\rb"]})
+    write_table(frame, tmp_path / "t.xlsx")
+    assert read_table(tmp_path / "t.xlsx").to_dict("list") == frame.to_dict("list")
+
+
 def test_a_failed_write_leaves_the_earlier_file(tmp_path):
     path = tmp_path / "t.npy"
     write_table(pd.DataFrame({"a": [1, 2], "b": [0.5, np.nan]}), path)

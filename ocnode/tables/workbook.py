@@ -35,7 +35,7 @@ def read_workbook(path: Path, format: TableFormat) -> Body:
 
 
 def _check_archive(path: Path) -> None:
-    """Calamine allocates every cell up to the farthest filled one, and aborts if it can't."""
+    """Calamine allocates every cell up to the farthest filled one, so its extent is read first."""
     with zipfile.ZipFile(path) as archive:
         check_size(path, size=sum(member.file_size for member in archive.infolist()))
         for member in archive.infolist():

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -100,6 +101,11 @@ def _write_npy(table: pa.Table, file: BinaryIO, path: Path) -> None:
     np.save(file, np.stack([cells.cast(pa.float64(), safe=False) for cells in table.columns], 1))
 
 
+def _escaped(text: str) -> str:
+    """In a workbook _x0041_ stands for A, and a bare carriage return becomes a line feed."""
+    return re.sub(r"_(?=x[0-9A-Fa-f]{4}_)|\r", lambda found: f"_x{ord(found[0]):04X}_", text)
+
+
 def _write_workbook(table: pa.Table, file: BinaryIO, path: Path) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
@@ -123,7 +129,7 @@ def _write_workbook(table: pa.Table, file: BinaryIO, path: Path) -> None:
         if value is None or isinstance(value, bool):
             return value
         # Left alone, openpyxl rounds floats to 16 digits and takes "=..." for a formula.
-        written = WriteOnlyCell(sheet, str(value))
+        written = WriteOnlyCell(sheet, _escaped(value) if isinstance(value, str) else str(value))
         is_exact = isinstance(value, int) and abs(value) < 10**15
         is_finite = isinstance(value, float) and math.isfinite(value)
         written.data_type = "n" if is_exact or is_finite else "s"
