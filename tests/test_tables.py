@@ -385,6 +385,12 @@ def test_codes_and_dates_are_not_amounts(cells):
     assert numeric_share(pd.Series(cells.split())) == 0
 
 
+def test_the_named_mark_yields_only_where_no_cell_fits_it(read):
+    assert numbers(read, "0.5|2|1.25", decimal="comma").tolist() == [0.5, 2, 1.25]
+    with pytest.raises(OcnodeError, match=r"row 2: '0.5' has another decimal mark"):
+        numbers(read, "0.5|1.250", decimal="comma")
+
+
 def test_totals_are_found_among_amounts_and_leave_their_column_numeric(read):
     frame = read("n,price\n1,$2.50\n2,$4\nTotal,$6.50\n")
     assert frame.to_dict("list") == {"n": [1, 2], "price": ["$2.50", "$4"]}

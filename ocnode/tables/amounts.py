@@ -78,7 +78,7 @@ class Amounts:
 
 
 def read_amounts(cells: pa.Array, decimal: str | None) -> Amounts:
-    """Without the table's `decimal` mark, the column has to show its own."""
+    """`decimal` is the table's mark, if that is known."""
     cells = without(trimmed(cells), MISSING)
     digits, frames, kinds = _parted(cells)
     signs = np.array([frame.sign for frame in frames], float)[kinds]
@@ -91,7 +91,10 @@ def read_amounts(cells: pa.Array, decimal: str | None) -> Amounts:
 
     fits = {mark: _matches(digits, NUMBER[mark]) for mark in MARKS}
     is_number = fits["point"] | fits["comma"]
-    shown = {decimal} if decimal else shown_marks(digits)
+    shown = shown_marks(digits)
+    # A run's option outlives its file, so it yields to a column in which no cell fits it.
+    if decimal and (fits[decimal] & _matches(digits, "[.,]")).any():
+        shown = {decimal}
     mark = "comma" if shown == {"comma"} else "point"
     plain = ungrouped(pc.if_else(fits[mark], digits, None), mark)
     values = signs * np.asarray(plain.cast(pa.float64()))
