@@ -228,8 +228,13 @@ class Density(Transport):
         return self.scaling.log_determinant(self.bounds(x)) + self.bounds.log_determinant(x)
 
     def _pulled_back(self, z: Tensor, features: Tensor) -> Tensor:
-        state = torch.cat([features, z], 1).to(self.dtype)
-        return self._unscaled(self.carried(state, backwards=True), features)
+        def block(z: Tensor, features: Tensor) -> Tensor:
+            state = torch.cat([features, z], 1).to(self.dtype)
+            return self._unscaled(self.carried(state, backwards=True), features)
+
+        return torch.cat(
+            [*map(block, z.split(BLOCK_ROWS), features.split(BLOCK_ROWS), strict=True)]
+        )
 
     def _unscaled(self, state: Tensor, features: Tensor) -> Tensor:
         return self.bounds.inverse(self.scaling.inverse(self.moving(state), features))

@@ -71,6 +71,9 @@ class _Conditional:
 
     def solve(self, y: np.ndarray) -> np.ndarray:
         """The x of that score."""
+        if len(self.freedom) == 1:
+            lower = special.stdtrit(self.freedom, special.ndtr(-abs(y)).clip(min=1e-300))
+            return self.centres[:, 0] + self.widths[:, 0] * np.copysign(lower, y)
 
         def miss(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
             rows = rows.astype(int)

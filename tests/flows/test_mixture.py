@@ -42,9 +42,10 @@ def test_the_density_is_scipys_joint_over_its_marginal(given):
     assert_close(model.log_prob(x), expected)
 
 
+@pytest.mark.parametrize("size", [1, 3])
 @pytest.mark.parametrize("given", [0, 1])
-def test_the_map_to_the_normal_inverts_and_has_the_density_as_its_jacobian(given):
-    model, x = mixture(3 - given), 4 * torch.randn(20, 3).double()
+def test_the_map_to_the_normal_inverts_and_has_the_density_as_its_jacobian(given, size):
+    model, x = mixture(3 - given, size), 4 * torch.randn(20, 3).double()
     y = to_normal(model, x)
     assert_close(from_normal(model, torch.cat([x[:, :given], y], 1)), x[:, given:])
     # The map is triangular, so its determinant is the product of these slopes.
