@@ -1,5 +1,6 @@
 """What a user declares about a table's columns: which are context, and which have bounds."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -25,6 +26,8 @@ def context_levels(
         column = frame[name].dropna()
         if name in categorical or column.dtype.kind == "b" or numeric_share(column) <= 0.5:
             levels[name] = sorted({level_key(value) for value in column.unique()})
+            if name not in categorical:
+                check_spellings(name, levels[name] or [], path)
         else:
             levels[name] = None
         if column.nunique() < 2:
@@ -39,6 +42,21 @@ def context_levels(
     return levels
 
 
+def check_spellings(name: str, levels: list[str], path: Path, blanks: Sequence[str] = ()) -> None:
+    """Refuse categories that differ only in case, or that are among the words for `blanks`."""
+    folded = Counter(map(str.casefold, levels))
+    if doubtful := [level for level in levels if folded[level.casefold()] > 1]:
+        doubt = "may be spellings of one value. Write them alike"
+    elif doubtful := [level for level in levels if level.casefold() in blanks]:
+        doubt = "may stand for a missing target. Leave those cells empty"
+    else:
+        return
+    raise OcnodeError(
+        f"{path}: {listed(doubtful)} in '{name}' {doubt}, or take them as they are with "
+        f"'data.categorical=[{name}]'."
+    )
+
+
 def context_codes(
     frame: pd.DataFrame, levels: Levels, path: Path, blanks_unknown: bool = False
 ) -> np.ndarray:
@@ -49,7 +67,8 @@ def context_codes(
             codes[:, at] = numeric_values(frame, [name], path)[:, 0]
             continue
         column = frame[find_columns(frame, [name], path)[0]]
-        unknown = [x for x in column.dropna().unique() if level_key(x) not in own]
+        known = set(map(level_key, own))
+        unknown = [x for x in column.dropna().unique() if level_key(x) not in known]
         if unknown and blanks_unknown:
             notify(
                 f"{path}: '{name}' holds {listed(list(map(str, unknown)))}, which the model was "

@@ -1,6 +1,5 @@
 """A table, one of whose columns is to be predicted from the others."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from ocnode.classification.samples import prediction_columns
 from ocnode.datamodules.columns import MAX_BLANK_SHARE, Selection, select_numeric
-from ocnode.datamodules.conditions import context_levels
+from ocnode.datamodules.conditions import check_spellings, context_levels
 from ocnode.datamodules.table import Table
 from ocnode.errors import OcnodeError, notify
 from ocnode.nn.context import Levels
@@ -87,23 +86,10 @@ class TargetTable(Table):
         levels |= context_levels(frame, [target], [target] * is_class, self.file)
         for name, own in levels.items():
             if own and name not in named:
-                self._check_spellings(name, own, name == target)
+                check_spellings(name, own, self.file, UNKNOWN if name == target else ())
             if own and pd.notna(numbers := pd.to_numeric(own, errors="coerce")).all():
                 levels[name] = [own[at] for at in numbers.argsort()]
         return levels
-
-    def _check_spellings(self, name: str, levels: list[str], is_target: bool) -> None:
-        folded = Counter(map(str.casefold, levels))
-        if doubtful := [level for level in levels if folded[level.casefold()] > 1]:
-            doubt = "may be spellings of one value. Write them alike"
-        elif doubtful := [level for level in levels if is_target and level.casefold() in UNKNOWN]:
-            doubt = "may stand for a missing target. Leave those cells empty"
-        else:
-            return
-        raise OcnodeError(
-            f"{self.file}: {listed(doubtful)} in '{name}' {doubt}, or take them as they are with "
-            f"'data.categorical=[{name}]'."
-        )
 
     def _has_classes(self, frame: pd.DataFrame, target: str, is_named: bool) -> bool:
         column = frame[target].dropna()

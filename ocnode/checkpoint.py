@@ -93,7 +93,7 @@ def build(recipe: Any, allow: Allowed = ()) -> Any:
         return type(recipe)(build(item, allow) for item in recipe)
     if not isinstance(recipe, dict):
         return recipe
-    if "class_path" not in recipe:
+    if not _names_class(recipe):
         return {key: build(value, allow) for key, value in recipe.items()}
     arguments = {**recipe.get("init_args", {}), **recipe.get("dict_kwargs", {})}
     kind = _import_class(recipe["class_path"], allow)
@@ -107,7 +107,7 @@ def build(recipe: Any, allow: Allowed = ()) -> Any:
 def class_paths(recipe: Any) -> list[str]:
     """Every class that a recipe or a config names."""
     if isinstance(recipe, dict):
-        own = [recipe["class_path"]] if "class_path" in recipe else []
+        own = [recipe["class_path"]] if _names_class(recipe) else []
         return own + class_paths(list(recipe.values()))
     if isinstance(recipe, list | tuple):
         return [name for item in recipe for name in class_paths(item)]
@@ -121,6 +121,10 @@ def check_allowed(name: str, allow: Iterable[str]) -> None:
             f"The run names the class {name}, which has not been allowed. If you trust it, "
             f'pass --allow {module}, or allow="{module}" to ocnode.load.'
         )
+
+
+def _names_class(recipe: dict[str, Any]) -> bool:
+    return isinstance(recipe.get("class_path"), str)  # a user's column may have that name too
 
 
 def _within(name: str, prefixes: Iterable[str]) -> bool:

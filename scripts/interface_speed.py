@@ -1,134 +1,157 @@
 """Time each task's commands and methods, on a small input and on one ten times as large.
 
-    python scripts/interface_speed.py [--only table] [--out DIR]
+    python scripts/interface_speed.py [--only table] [--steps 50] [--out DIR]
 
-The inputs are random. Times are the processor's, without the imports. A fit takes 50 steps, so the
-rest of it is reading, validation, the test and figures.
+Each measurement has a forked process, in which PyTorch and Lightning are imported already.
+Start-up is timed apart. Memory is the peak above that of the process at its start. Linux only.
 """
 
 import argparse
+import multiprocessing
 import shutil
+import statistics
+import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
-import numpy as np
 import pandas as pd
-import torch
-from PIL import Image
+from benchmark import megabytes
+from interface_inputs import SIZES, Case
+from lightning.pytorch import Callback
 from reporting import markdown
 
 import ocnode
+import ocnode.cli.fit
 from ocnode.cli import main as command
 
-RNG = np.random.default_rng(0)
-Inputs = tuple[list[str], Path, dict[str, Callable]]  # keys, new data, and calls of (model, n)
+Row = dict[str, float]
 
 
-def table(folder: Path, size: int) -> Inputs:
-    calls = {"predict": lambda model, n: model.predict(torch.rand(n, 9))}
-    keys = [f"data.path={_rows(folder / 'rows.csv', size)}", "data.target=x0"]
-    return keys, _rows(folder / "new.csv", size), calls
+class Phases(Callback):
+    """Notes when a fit passes from one kind of work to the next."""
+
+    def __init__(self) -> None:
+        self.start, self.times = time.perf_counter(), defaultdict(list)
+
+    def mark(self, name: str, *_: object) -> None:
+        self.times[name].append(time.perf_counter())
+
+    def durations(self) -> Row:
+        def spans(name: str) -> list[float]:
+            pairs = zip(self.times[f"{name}_start"], self.times[f"{name}_end"], strict=True)
+            return [end - start for start, end in pairs]
+
+        return {
+            "before step 1": self.times["train_batch_start"][0] - self.start,
+            "a step": statistics.median(spans("train_batch")),
+            "a validation": statistics.mean(spans("validation")),
+            "its test": sum(spans("test")),
+            "figures": time.perf_counter() - self.times["test_end"][-1],
+        }
 
 
-def density(folder: Path, size: int) -> Inputs:
-    calls = {
-        "log_prob": lambda model, n: model.log_prob(torch.rand(n, 10)),
-        "sample": lambda model, n: model.sample(n),
+def run(*words: str) -> Row:
+    phases = Phases()
+    for hook in (
+        f"{x}_{y}" for x in ("train_batch", "validation", "test") for y in ("start", "end")
+    ):
+        setattr(phases, f"on_{hook}", partial(phases.mark, hook))
+    # Unlike trainer.callbacks, this leaves no class in the run's config.
+    target = "lightning.pytorch.LightningModule.configure_callbacks"
+    with patch(target, lambda _: [phases]), redirect_stdout(sys.stderr):
+        if status := command(list(words)):
+            raise SystemExit(status)
+    return phases.durations() if words[0] == "fit" else {}
+
+
+def measured(work: Callable[[], Row | None]) -> Row:
+    """Seconds, megabytes and whatever `work` returns."""
+
+    def report() -> None:
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        idle, start = megabytes("cpu", "VmRSS"), time.perf_counter()
+        found = work() or {}
+        peak = megabytes("cpu", "VmHWM") - idle
+        queue.put({"s": time.perf_counter() - start, "MB": round(peak)} | found)
+
+    context = multiprocessing.get_context("fork")
+    queue, process = context.SimpleQueue(), context.Process(target=report)
+    process.start()
+    process.join()
+    if process.exitcode:
+        raise SystemExit(process.exitcode)
+    return queue.get()
+
+
+def commands(preset: str, case: Case, folder: Path, steps: int) -> dict[str, Row]:
+    keys = [*case.keys, f"trainer.max_steps={steps}", "wandb.mode=disabled"]
+    rows = {"fit": measured(partial(run, "fit", "--preset", preset, *keys, f"run_dir={folder}"))}
+    others = {"validate": [], "test": [], "check": [], **case.commands}
+    if case.new:
+        others["predict"] = [f"data.path={case.new}", "--out", str(folder.with_name("out.csv"))]
+    for name, words in others.items():
+        rows[name] = measured(partial(run, name, "--run", str(folder), *words))
+    return rows
+
+
+def method(folder: Path, call: Callable, n: int, repeats: int) -> Row:
+    def timed(work: Callable, *arguments: object) -> float:
+        start = time.perf_counter()
+        work(*arguments)
+        return time.perf_counter() - start
+
+    load, model = timed(ocnode.load, folder), ocnode.load(folder)
+    return {"s": min(timed(call, model, n) for _ in range(repeats)), "load": load}
+
+
+def start_up() -> Row:
+    programs = {
+        "import torch": "import torch",
+        "import ocnode": "import ocnode",
+        "ocnode presets": "from ocnode.cli import main; main(['presets'])",
+        "ocnode fit --print_config": (
+            "from ocnode.cli import main; main('fit --preset moons --print_config'.split())"
+        ),
     }
-    keys = [f"data.path={_rows(folder / 'rows.csv', size)}", "model.bypass=false"]
-    return keys, _rows(folder / "new.csv", size), calls
-
-
-def series(folder: Path, size: int) -> Inputs:
-    t = np.arange(size) / 10
-    frame = pd.DataFrame({"t": t, "a": np.sin(t), "b": np.cos(t)})
-    frame.to_csv(file := folder / "rows.csv", index=False)
-    calls = {"simulate": lambda model, n: model.simulate(t[:2], torch.rand(n, 2))}
-    return [f"data.path={file}", "data.time=t"], file, calls
-
-
-def images(folder: Path, size: int) -> Inputs:
-    for at in range(size):
-        (place := folder / "pictures" / "ab"[at % 2]).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(RNG.integers(256, size=(48, 48, 3), dtype=np.uint8)).save(
-            place / f"{at}.png"
-        )
-    calls = {"predict_proba": lambda model, n: model.predict_proba(torch.rand(n, *model.shape))}
-    return [f"data.path={folder / 'pictures'}"], folder / "pictures", calls
-
-
-def agents(folder: Path, size: int) -> Inputs:
-    angles = 2 * np.pi * np.arange(size) / size
-    starts = size * np.stack([np.cos(angles), np.sin(angles)], 1)
-    scene = f"starts: {starts.tolist()}\ntargets: {(-starts).tolist()}\nradius: 0.4"
-    (folder / "scene.yaml").write_text(scene)
-    np.save(folder / "starts.npy", starts.reshape(1, -1).repeat(100, 0))
-    calls = {"control": lambda model, n: model.control(0.0, model.problem.sample(n))}
-    return (
-        [f"data.path={folder / 'scene.yaml'}", "model.gap_starts=0"],
-        folder / "starts.npy",
-        calls,
-    )
-
-
-# The small input's size, and the rows of the longest call.
-TASKS = {
-    table: (20_000, 1_000_000),
-    density: (20_000, 1_000_000),
-    series: (2_000, 1_000_000),
-    images: (300, 10_000),
-    agents: (2, 100_000),
-}
-
-
-def _rows(file: Path, size: int) -> Path:
-    rows = RNG.gamma(3, size=(size, 10)).cumsum(1)
-    pd.DataFrame(rows).add_prefix("x").to_csv(file, index=False, float_format="%.6f")
-    return file
-
-
-def seconds(work: Callable, *arguments: object) -> float:
-    start = time.process_time()
-    with redirect_stdout(sys.stderr), torch.set_grad_enabled(work is command):
-        status = work(*arguments)
-    if work is command and status:
-        raise SystemExit(status)
-    return round(time.process_time() - start, 4)
-
-
-def measure(task: Callable, size: int, folder: Path) -> dict:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    (keys, new, calls), run, most = task(folder, size), folder / "run", TASKS[task][1]
-    fit = ["--preset", task.__name__, *keys, "trainer.max_steps=50", "wandb.mode=disabled"]
-    commands = {
-        "fit": [*fit, f"run_dir={run}"],
-        "test": ["--run", str(run)],
-        "predict": ["--run", str(run), f"data.path={new}", "--out", str(folder / "out.csv")],
+    run = partial(subprocess.run, check=True, capture_output=True)
+    return {
+        name: measured(lambda code=code: run([sys.executable, "-c", code]) and None)["s"]
+        for name, code in programs.items()
     }
-    times = {name: seconds(command, [name, *words]) for name, words in commands.items()}
-    times["load"], model = seconds(ocnode.load, run), ocnode.load(run)
-    for name, call in calls.items():
-        times[f"{name}, 1 row"] = min(seconds(call, model, 1) for _ in range(3))
-        times[f"{name}, {most:,} rows"] = seconds(call, model, most)
-    return times
+
+
+def show(rows: dict[str, Row]) -> None:
+    table = pd.DataFrame(rows).T.map(lambda x: "" if pd.isna(x) else float(f"{x:.3g}"))
+    print(markdown(table.reset_index(names="")), end="\n\n", flush=True)
 
 
 def main() -> None:
-    names = {task.__name__: task for task in TASKS}
+    tasks = {task.__name__: task for task in SIZES}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--only", nargs="+", choices=tasks, default=tasks)
+    parser.add_argument("--steps", type=int, default=50)
     parser.add_argument("--out", type=Path, default=Path("runs/interface-speed"))
     options = parser.parse_args()
-    import ocnode.cli.fit  # noqa: F401
 
+    show({"start-up, s": start_up()})
     for name in options.only:
-        sizes = TASKS[task := names[name]][0] * np.array([1, 10])
-        times = {n: measure(task, int(n), options.out / f"{name}-{n}") for n in sizes}
-        print(markdown(pd.DataFrame(times).reset_index(names=name)), end="\n\n", flush=True)
+        rows = {}
+        for size in (SIZES[tasks[name]], 10 * SIZES[tasks[name]]):
+            shutil.rmtree(folder := options.out / f"{name}-{size}", ignore_errors=True)
+            folder.mkdir(parents=True)
+            case, run_dir = tasks[name](folder, size), folder / "run"
+            found = commands(name, case, run_dir, options.steps)
+            rows |= {f"{name} of {size:,}: {key}": row for key, row in found.items()}
+        for key, (call, most) in case.calls.items():
+            for n, repeats in (1, 5), (most // 10, 1), (most, 1):
+                rows[f"{key} {n:,}"] = measured(partial(method, run_dir, call, n, repeats))
+        show(rows)
 
 
 if __name__ == "__main__":

@@ -11,12 +11,13 @@ from ocnode import checkpoint
 from ocnode.cli.parser import Session, opened
 from ocnode.cli.resuming import check_same_run, default_folder, has_new_budget, starting_point
 from ocnode.cli.summary import print_metrics, shown
+from ocnode.cli.trained import inherit
 from ocnode.errors import OcnodeError, notify
 from ocnode.files import write_file
 from ocnode.training.budget import Budget, seconds
 from ocnode.training.checkpoints import Checkpoints
 from ocnode.training.folder import RunFolder, environment
-from ocnode.training.identity import differences, flattened
+from ocnode.training.identity import flattened
 from ocnode.training.loggers import MetricsFile, save_figures
 from ocnode.training.monitor import Monitor, log
 from ocnode.training.stopping import Interrupted, interruptible
@@ -105,9 +106,7 @@ class Fit:
         if not (source := self.start or self.config["init_from"]):
             return self.task.build(self.data)
         saved = checkpoint.read(source)
-        self.data.inherit(description := saved["ocnode"]["data"]["description"])
-        if changed := differences(description, self.data.description):
-            raise OcnodeError(f"{shown(source)} was trained on other data: {changed}.")
+        inherit(self.data, saved["ocnode"]["data"]["description"], Path(source))
         records = RunFolder(checkpoint.locate(source).parent).records
         if not self.start:
             self.data.check_unseen(records)

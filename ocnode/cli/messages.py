@@ -28,6 +28,11 @@ def explain(error: BaseException, known_keys: Sequence[str] = ()) -> OcnodeError
     return OcnodeError(f"{where}: {_reason(text)}" if where else _reason(text))
 
 
+def is_about_optional(error: BaseException) -> bool:
+    """Whether the innermost key at fault may be null."""
+    return bool(re.search(r"Subtypes:.*NoneType", str(error).rpartition('Parser key "')[2]))
+
+
 def unknown_key(key: str, known_keys: Sequence[str]) -> OcnodeError:
     close = [known for known in known_keys if known.endswith(f".{key}")]
     close += get_close_matches(key, set(known_keys) - {key})

@@ -1,6 +1,7 @@
 """LightningCLI, which checks every key and instantiates the task, the data and the trainer."""
 
 import json
+import re
 import sys
 from argparse import ArgumentError
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities import rank_zero_only
 
 from ocnode.cli import COMMANDS, notices
-from ocnode.cli.messages import explain, unknown_key
+from ocnode.cli.messages import explain, is_about_optional, unknown_key
 from ocnode.cli.presets import Config, group_flags
 from ocnode.cli.request import Request
 from ocnode.cli.sources import base_config
@@ -81,8 +82,11 @@ class Session(LightningCLI):
         base = f"--config={json.dumps(base_config(self.request))}"
         groups = [flag for choice in self.request.choices.items() for flag in group_flags(*choice)]
         files = [f"--config={file}" for file in self.request.configs]
+        flags = [base, *files]
         try:
-            self.config = parser.parse_args([base, *files, *groups, *self.request.flags])
+            for flag in (*groups, *self.request.flags):
+                flags.append(_with_null_kept(parser, flags, flag))
+            self.config = parser.parse_args(flags)
         except ArgumentError as error:
             known = parser.get_defaults()
             with suppress(ArgumentError):
@@ -115,6 +119,19 @@ class Session(LightningCLI):
     def settings(self) -> Config:
         """Every key with its value, as plain data that `--config` accepts."""
         return deepcopy(self.config_dump)
+
+
+def _with_null_kept(parser: LightningArgumentParser, earlier: list[str], flag: str) -> str:
+    """A null within a class's argument, as a mapping: jsonargparse would pass it on as "None"."""
+    plain = flag.replace(".init_args.", ".")
+    if not (found := re.fullmatch(r"(--(?:model|data)(?:\.\w+)+)\.(\w+)=null", plain)):
+        return flag
+    try:  # in a mapping, it would take a null for any type
+        parser.parse_args([*(x for x in earlier if not x.startswith("--print_config")), flag])
+    except ArgumentError as error:
+        if not is_about_optional(error):
+            raise
+    return f"{found[1]}={json.dumps({found[2]: None})}"
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """`ocnode sample`: draw from a fitted density, without Lightning or the training data."""
 
+import re
 import secrets
 from argparse import Namespace
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from pandas import DataFrame
+from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
 from ocnode import checkpoint
@@ -20,7 +22,7 @@ from ocnode.files import replacing
 from ocnode.flows import Density
 from ocnode.flows.generator import Generator
 from ocnode.nn.context import Levels
-from ocnode.tables import find_columns, read_table, write_table
+from ocnode.tables import TableFormat, find_columns, read_table, write_table
 from ocnode.tables.wording import listed
 from ocnode.tables.write import with_columns
 
@@ -38,7 +40,8 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--context", metavar="FILE", help="a table, for a conditional density")
     parser.add_argument("--out", required=True, metavar="FILE", help="a table, or for images a png")
     parser.add_argument("--seed", type=int, help="repeats a draw; unset, each draw is new")
-    options = parser.parse_args(arguments)
+    parser.add_argument("keys", nargs="*", metavar="data.format.KEY=VALUE", help="for --context")
+    options = parser.parse_intermixed_args(arguments)
     seed = secrets.randbits(32) if options.seed is None else options.seed
     if (options.n is not None and options.n < 1) or not 0 <= seed < 2**32:
         raise OcnodeError(f"-n must be at least 1, and --seed from 0 to {2**32 - 1}.")
@@ -62,7 +65,7 @@ def _write_rows(model: Density, options: Namespace, generator: torch.Generator) 
         write_table(_drawn(model, torch.empty(1, 0), n, generator), options.out)
         return f"{n} samples"
     check_not_input(options.out, [path := Path(options.context).expanduser()])
-    context, codes = _read_context(path, model.context.levels)
+    context, codes = _read_context(path, model.context.levels, _format(options.keys))
     _check_size((n := options.n or 1) * len(context), model.dimension + context.shape[1])
     samples = _drawn(model, codes, n, generator)
     context = context.loc[context.index.repeat(n)].reset_index(drop=True)
@@ -105,11 +108,23 @@ def _write_images(model: Generator, options: Namespace, generator: torch.Generat
     return f"{n} images" + " of each class" * bool(classes)
 
 
-def _read_context(path: Path, levels: Levels) -> tuple[DataFrame, Tensor]:
+def _format(keys: list[str]) -> TableFormat:
+    given = {}
+    for key in keys:
+        name, _, value = key.removeprefix("data.format.").partition("=")
+        given[name] = re.findall(r"[^][, ]+", value) if name == "skip" else value
+    try:
+        return TypeAdapter(TableFormat).validate_python(given, extra="forbid")
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise OcnodeError(f"data.format.{fault['loc'][0]}: {fault['msg']}.") from None
+
+
+def _read_context(path: Path, levels: Levels, format: TableFormat) -> tuple[DataFrame, Tensor]:
     """The table, with the model's spelling of the context's columns, and their codes."""
     if not levels:
         raise OcnodeError("This density is not conditional, so it takes no context.")
-    frame = read_table(path)
+    frame = read_table(path, format)
     spellings = dict(zip(find_columns(frame, list(levels), path), levels, strict=True))
     codes = context_codes(frame, levels, path)
     if (blank := np.isnan(codes).any(1)).any():

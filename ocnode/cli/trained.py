@@ -5,7 +5,9 @@ from typing import Any
 
 from ocnode import checkpoint
 from ocnode.cli.parser import Session
+from ocnode.cli.summary import shown
 from ocnode.errors import OcnodeError, notify
+from ocnode.training.data import DataModule
 from ocnode.training.folder import RunFolder, environment
 from ocnode.training.identity import differences, digest, identity
 
@@ -38,7 +40,7 @@ def restore(session: Session, split: str) -> dict[str, Any]:
     else:
         _check_same_split(session, record["config"])
         data.load()
-        data.inherit(record["data"]["description"])
+        inherit(data, record["data"]["description"], path)
         if record["config"]["init_from"]:
             data.recall_split(folder.records)
         if "data.path" in session.request.keys:
@@ -51,6 +53,13 @@ def restore(session: Session, split: str) -> dict[str, Any]:
         "step": saved["global_step"],
         "data": {"fingerprint": fingerprint, "new": is_new, "samples": data.size(split)},
     }
+
+
+def inherit(data: DataModule, description: dict[str, Any], source: Path) -> None:
+    """Have loaded data follow what saved weights were made for, or refuse it."""
+    data.inherit(description)
+    if changed := differences(description, data.description):
+        raise OcnodeError(f"{shown(source)} was trained on other data: {changed}.")
 
 
 def save_evaluation(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -94,12 +95,22 @@ class Controller(nn.Module):
     def control(self, t: Any, z: Any) -> Tensor:
         """The control at time t, a number or one for each row: (n, d) → (n, a)."""
         with full_precision(self.problem.start):  # the filter's guarantee needs it
-            return self(*checked_states(self.problem, t, z))
+            return self._in_blocks(self, *checked_states(self.problem, t, z))
 
     def value(self, t: Any, z: Any) -> Tensor:
         """Φ, which estimates the cost still to come: (n, d) → (n)."""
         t, z = checked_states(self.problem, t, z)
-        return self.phi(t.clamp(max=self.problem.horizon), z, self.phi.weights())
+        phi = partial(self.phi, weights=self.phi.weights())
+        return self._in_blocks(phi, t.clamp(max=self.problem.horizon), z)
+
+    def _in_blocks(self, function: Callable[..., Tensor], t: Tensor, z: Tensor) -> Tensor:
+        blocks = z.split(rows := self._block_rows(z))
+        times = t.split(rows) if len(t) > 1 else [t] * len(blocks)
+        return torch.cat([*map(function, times, blocks, strict=True)])
+
+    def _block_rows(self, z: Tensor) -> int:
+        space, floats = self.problem.space, CACHED_FLOATS if z.is_cpu else 2**8 * CACHED_FLOATS
+        return max(16, floats // (z.shape[1] + (space.constraints if space else 0)))
 
     def forward(self, t: Tensor, z: Tensor) -> Tensor:
         """`control` without its checks."""
@@ -187,8 +198,7 @@ class Controller(nn.Module):
         solver = Solver(RK4(), max(1, math.ceil((end - begin) / longest - 1e-6)))
         times, weights, space = solver.grid(z, begin, end), self.phi.weights(), problem.space
         follow = self._held if filtered else self._continuous
-        rows = max(16, CACHED_FLOATS // (z.shape[1] + (space.constraints if space else 0)))
-        blocks = [follow(solver, times, block, weights) for block in z.split(rows)]
+        blocks = [follow(solver, times, block, weights) for block in z.split(self._block_rows(z))]
         states, controls, costs = (torch.cat(parts, 1) for parts in zip(*blocks, strict=True))
         terminal = problem.closing_cost(states[-1])
         clearance = space.least_clearance(states) if space else torch.full_like(terminal, torch.inf)

@@ -1,5 +1,6 @@
 """Columns of numbers and categories as a model's inputs, or as the context of a density."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -110,7 +111,7 @@ def coded(name: str, values: Any, levels: Sequence[str] | None) -> np.ndarray:
 
 def level_key(value: object) -> str:
     """What a category is known by, whether it comes as 3 or 3.0, and as True or TRUE."""
-    text = str(value).strip()
+    text = unicodedata.normalize("NFC", str(value).strip())
     if text.lower() in ("true", "false"):
         return text.lower()
     return text.removesuffix(".0") if text.removesuffix(".0").lstrip("-").isdigit() else text

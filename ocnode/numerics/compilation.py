@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, cast
 
 import torch
@@ -15,6 +15,7 @@ from ocnode.errors import notify
 # A first compilation takes about 30 s on two cores, and saves a third or more of each step.
 BREAK_EVEN_SECONDS = 150
 BREAK_EVEN_STEPS = 2500
+VARIANTS = 64  # all fields share the code of a scheme's step, and torch gives up after 8 of them
 
 CPU_OPTIONS: dict[str, Any] = {
     "cpp.enable_floating_point_contract_flag": "fast",  # allows fused multiply-add
@@ -43,13 +44,14 @@ def compiled[Function: Callable[..., Any]](
         rewrite: Whether to use the forms in `kernels`, for code that was not laid out for a CPU.
     """
     _quieten()
+    fuse = partial(torch.compile, function, recompile_limit=VARIANTS)
     if device == "cpu" and _has_compiler():
         if rewrite:
-            return cast(Function, torch.compile(function, backend=_rewriting))
-        return cast(Function, torch.compile(function, options=CPU_OPTIONS))
+            return cast(Function, fuse(backend=_rewriting))
+        return cast(Function, fuse(options=CPU_OPTIONS))
     if device != "cuda":
         return function
-    graphed = torch.compile(function, mode="reduce-overhead")
+    graphed = fuse(mode="reduce-overhead")
 
     def replay(*args: Any) -> Any:
         # The next replay writes over a graph's outputs.

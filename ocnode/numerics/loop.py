@@ -60,7 +60,7 @@ def march_natively(
     varying = stand_in(z), *(part[0] for part in drive)
     fixed = pytree.tree_map_only(Tensor, stand_in, args)
     try:
-        with torch.no_grad(), torch._dynamo.config.patch(recompile_limit=8 * MAX_TRACES):
+        with torch.no_grad():
             step, inputs = _tracer()(advance, varying[0], fixed, varying[1:])
         if not step.places:
             _traces[key] += 1
@@ -87,7 +87,9 @@ def _tracer() -> Callable[..., tuple[_Step, Sequence[Tensor]]]:
     def call(advance: Advance, z: Tensor, args: Args, entries: Drive) -> Any:
         return advance(z, args, entries).contiguous()
 
-    return torch.compile(call, backend=backend, fullgraph=True, dynamic=False)
+    return torch.compile(
+        call, backend=backend, fullgraph=True, dynamic=False, recompile_limit=8 * MAX_TRACES
+    )
 
 
 @dataclass

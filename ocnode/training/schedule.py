@@ -21,6 +21,7 @@ class Schedule:
             the rate also drops. Unset, nothing stalls.
         stalls: The stall at which training ends. Unset, it goes on.
         cumulative: Whether to count on past a stall, so that the nth takes more than n × patience.
+        margin: A validation within this share of the best does not count towards a stall.
     """
 
     warmup: float = 0.02
@@ -32,12 +33,13 @@ class Schedule:
     patience: int | None = None
     stalls: int | None = None
     cumulative: bool = False
+    margin: float = 0.0
 
     def __post_init__(self) -> None:
         for name, least in (("stairs", 1), ("patience", 0), ("stalls", 1)):
             if (value := getattr(self, name)) is not None and value < least:
                 raise OcnodeError(f"model.schedule.{name} must be at least {least}, not {value}.")
-        for name in ("warmup", "decay", "floor", "factor", "drops"):
+        for name in ("warmup", "decay", "floor", "factor", "drops", "margin"):
             value = getattr(self, name)
             if not all(0 <= share <= 1 for share in (value if name == "drops" else [value])):
                 raise OcnodeError(f"model.schedule.{name} must be from 0 to 1, not {value}.")
@@ -67,7 +69,10 @@ class Stalls:
         """Take in a validation score, of which less is better."""
         if schedule.patience is None:
             return
-        self.best, self.waited = (score, 0) if score < self.best else (self.best, self.waited + 1)
+        if score < self.best:
+            self.best, self.waited = score, 0
+        elif not score < self.best + schedule.margin * abs(self.best):
+            self.waited += 1
         if self.waited > schedule.patience * (self.count + 1 if schedule.cumulative else 1):
             self.count += 1
             self.waited = self.waited if schedule.cumulative else 0

@@ -7,6 +7,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
+from ocnode.errors import OcnodeError
 from ocnode.training.batches import Batch
 from ocnode.training.data import DataModule
 
@@ -42,7 +43,7 @@ class Scorer(LightningModule):
 
     def predict(self, batch: Batch) -> dict[str, Tensor]:
         """Named outputs with one row for each of this rank's samples."""
-        raise NotImplementedError
+        raise OcnodeError(f"{type(self).__name__} predicts nothing: it has no `predict(batch)`.")
 
     # What it inherits
 

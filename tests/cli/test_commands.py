@@ -9,6 +9,7 @@ from runs import TABLE, TINY, result, saved
 
 from ocnode import load
 from ocnode.cli import COMMANDS
+from ocnode.training.identity import flattened
 
 FIT = ("fit", *TABLE, *TINY, "trainer.max_steps=2", "run_dir=run")
 
@@ -85,6 +86,18 @@ def test_a_preset_file_extends_a_preset_and_typed_keys_win(ocnode):
     assert model["scheme"]["class_path"].endswith("Heun")
     assert model["gradient"]["class_path"].endswith("Recompute")
     assert (config["trainer"]["max_epochs"], config["trainer"]["max_time"]) == (None, "2m")
+
+
+def test_null_unsets_a_key_at_any_depth(ocnode):
+    keys = ("model.schedule.stalls=null", "model.field.width=null", "data.format.sheet=null")
+    config = flattened(config_of(ocnode, "--preset", "table", "data.format.decimal=comma", *keys))
+    schedule, field, form = (
+        *map(config["model"].get, ("schedule", "field")),
+        config["data"]["format"],
+    )
+    assert (schedule["stalls"], field["width"], form["sheet"]) == (None, None, None)
+    assert (schedule["patience"], field["depth"], form["decimal"]) == (3, 1, "comma")
+    assert "expected a whole number" in ocnode(*FIT, "model.field.depth=null", status=1).err
 
 
 def test_a_trial_run_saves_nothing(ocnode):

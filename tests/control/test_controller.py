@@ -138,6 +138,16 @@ def test_the_analytic_gradient_is_that_of_the_value(float64, problem):
     assert_close(model.phi.gradient(t, z, model.phi.weights()), expected)
 
 
+@pytest.mark.parametrize("t", [0.3, torch.linspace(0, 1, 40)])
+def test_many_states_are_taken_in_blocks(passing, t, monkeypatch):
+    z, sizes = passing.problem.sample(40), []
+    expected = passing.control(t, z), passing.value(t, z)
+    monkeypatch.setattr("ocnode.control.controller.CACHED_FLOATS", 1)
+    with passing.register_forward_hook(lambda _, inputs, u: sizes.append(len(u))):
+        torch.testing.assert_close((passing.control(t, z), passing.value(t, z)), expected)
+    assert sizes == [16, 16, 8]
+
+
 def test_the_terminal_condition_holds_by_construction(passing):
     z = torch.randn(5, 4)
     assert_close(passing.value(1.0, z), passing.problem.terminal_cost(z), rtol=1e-4, atol=0)

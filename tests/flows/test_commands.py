@@ -55,10 +55,27 @@ def test_a_conditional_density_follows_numbers_and_categories(ocnode):
     assert medians.tolist() == pytest.approx([-2.5, 2], abs=0.2)
     assert "overwrite" in ocnode(*sample, "--context", "out.csv", status=1).err
 
+    Path("unclear.csv").write_text("site;c\nnorth;1,250\nwest;0\n")
+    unclear = (*sample, "--context", "unclear.csv", "data.format.skip=[3]")
+    assert "data.format.decimal" in ocnode(*unclear, status=1).err
+    assert "'point' or 'comma'" in ocnode(*unclear, "data.format.decimal=dot", status=1).err
+    ocnode(*unclear, "data.format.decimal=comma")
+    assert pd.read_csv("out.csv")["c"].tolist() == [1.25]
+
     ocnode("predict", "--run", "run", "data.path=given.csv", "--out", "scored.csv")
     expected = model.log_prob([[-2.5], [9]], context={"c": [-2.5, 2], "Site": ["=south", "NA"]})
     assert pd.read_csv("scored.csv")["log_prob"].tolist() == pytest.approx(expected.tolist(), 1e-5)
     assert expected[0] > 0 > expected[1]
+
+
+def test_a_context_may_have_any_name_and_accents_but_one_spelling(ocnode):
+    x = np.random.default_rng(0).normal(size=90)
+    write(x=x, class_path=["caf\u00e9", "Bar", "bar"] * 30)
+    assert "spellings of one value" in ocnode(*QUICK, "data.context=class_path", status=1).err
+    ocnode(*QUICK, "data.categorical=class_path")
+    model = load("run")
+    scores = [model.log_prob([[0.0]], context=name) for name in ("caf\u00e9", "cafe\u0301")]
+    assert scores[0] == scores[1]
 
 
 def test_blank_contexts_are_named_and_whole_numbers_may_be_categories(ocnode, caplog):

@@ -26,6 +26,14 @@ def test_a_stall_is_more_validations_than_the_patience_without_a_new_best(cumula
     assert counts == expected
 
 
+def test_with_a_margin_a_plateau_is_no_stall_and_overfitting_is():
+    schedule, stalls, counts = Schedule(patience=1, margin=0.1), Stalls(), []
+    for score in (-5, -4.9, -4.6, -5, -4.4, -4):
+        stalls.observe(score, schedule)
+        counts.append(stalls.count)
+    assert counts == [0, 0, 0, 0, 0, 1]
+
+
 def test_stalls_cannot_be_counted_without_a_patience():
     with pytest.raises(OcnodeError, match=r"needs model\.schedule\.patience"):
         Schedule(stalls=2)
