@@ -80,10 +80,14 @@ def solvable(problem: Problem, starts: Any, start_time: float = 0.0) -> tuple[Pr
     """A checked copy of the problem, and its starts, in float64 on the CPU."""
     problem = problem.in_float64().cpu()
     check_problem(problem)
+    return problem, checked_starts(problem, starts, start_time)
+
+
+def checked_starts(problem: Problem, starts: Any, start_time: float) -> Tensor:
     starts = checked_states(problem, start_time, starts)[1].detach()
     if not len(starts) or start_time >= problem.horizon:
         raise OcnodeError(f"A solver needs a start, before the horizon of {problem.horizon:g}.")
-    return problem, starts
+    return starts
 
 
 @torch.no_grad()

@@ -14,6 +14,7 @@ from ocnode.control.problem import Problem
 from ocnode.errors import OcnodeError, notify
 
 MOST_EXPOSURE = 1e-3
+BLOCK_ROWS = 2**15
 
 
 class Estimate(NamedTuple):
@@ -52,7 +53,12 @@ class GridValue:
         )
 
     def estimate(self, t: Any, z: Any) -> Estimate:
-        t, z = self._checked(t, z)
+        blocks = map(
+            self._estimate, *(x.split(BLOCK_ROWS) for x in self._checked(t, z)), strict=True
+        )
+        return Estimate(*map(torch.cat, zip(*blocks, strict=True)))
+
+    def _estimate(self, t: Tensor, z: Tensor) -> Estimate:
         cell = self.fine.lattice.spacing.diag()
         near = (z + torch.cat([0 * cell[:1], cell, -cell])[:, None]).flatten(0, 1)
         times = t.repeat(len(near) // len(z), 1)

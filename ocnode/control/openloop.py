@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ocnode.control.checks import checked_starts
 from ocnode.control.problem import Problem
 from ocnode.errors import OcnodeError
 from ocnode.numerics import Euler, Scheme
@@ -14,6 +15,7 @@ from ocnode.numerics.minimise import minimise
 ROUNDS = 12
 SLACK = 1e-3  # of a radius or a bound: constraints are tightened by it, and met to within it
 FLOATS_AT_ONCE = 2**21
+MAX_STEPS, MAX_GUESSES = 10_000, 1000
 
 
 class Plan(NamedTuple):
@@ -52,6 +54,10 @@ class OpenLoop:
     def __post_init__(self) -> None:
         if min(self.steps, self.guesses, self.iterations) < 1:
             raise OcnodeError("The open-loop steps, guesses and iterations must be at least 1.")
+        if self.steps > MAX_STEPS or self.guesses > MAX_GUESSES:
+            raise OcnodeError(
+                f"OpenLoop takes up to {MAX_STEPS:,} steps and {MAX_GUESSES} guesses."
+            )
 
     @torch.no_grad()
     def solve(
@@ -63,17 +69,33 @@ class OpenLoop:
         """
         problem = problem.in_float64()
         scheme = Euler() if self.euler else problem.stable_scheme(problem.horizon / self.steps)
-        starts = torch.as_tensor(starts).to(problem.start)
+        starts = checked_starts(problem, starts, start_time)
         times = torch.linspace(start_time, problem.horizon, self.steps + 1, dtype=starts.dtype)
         times, generator = times.to(starts.device), torch.Generator().manual_seed(0)
+        width = starts.shape[1] + (problem.space.constraints if problem.space else 0)
+        rows = max(1, FLOATS_AT_ONCE // (self.steps * width))
+        plans = [
+            self._best(problem, scheme, times, block, period, generator, rows)
+            for block in starts.split(max(1, rows // self.guesses))
+        ]
+        return Plan(times, *map(torch.cat, zip(*plans, strict=True)))
+
+    def _best(
+        self,
+        problem: Problem,
+        scheme: Scheme,
+        times: Tensor,
+        starts: Tensor,
+        period: float,
+        generator: torch.Generator,
+        rows: int,
+    ) -> list[Tensor]:
+        """A `Plan` without its times, from so many `rows` of guesses at once."""
         z = starts.repeat_interleave(self.guesses, 0)
         # Even the first guess is a little uneven, since symmetry would hold it at a saddle.
         vigour = torch.linspace(0.05, 1, self.guesses).to(z).repeat(len(starts))
         controls = problem.guess(times, z, vigour, generator)
-
-        width = z.shape[1] + (problem.space.constraints if problem.space else 0)
-        block = max(1, FLOATS_AT_ONCE // (self.steps * width))
-        parts = zip(z.split(block), controls.split(block, dim=1), strict=True)
+        parts = zip(z.split(rows), controls.split(rows, dim=1), strict=True)
         controls = torch.cat(
             [self._optimise(problem, scheme, times, *part, period) for part in parts], 1
         )
@@ -87,7 +109,7 @@ class OpenLoop:
         best = cost.where(depth <= depth.nan_to_num(torch.inf).amin(1, True), torch.inf).argmin(1)
         best += self.guesses * torch.arange(len(starts), device=best.device)
         found = states.transpose(0, 1), controls.transpose(0, 1), running, terminal
-        return Plan(times, *(x[best] for x in (*found, depth.flatten() == 0)))
+        return [x[best] for x in (*found, depth.flatten() == 0)]
 
     def _optimise(
         self,

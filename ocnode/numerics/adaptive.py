@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ocnode.errors import OcnodeError, SolveError
 from ocnode.numerics.faults import locate
-from ocnode.numerics.schemes import RungeKutta, added, quadrature
+from ocnode.numerics.schemes import Controlled, RungeKutta, added, evaluate, quadrature
 from ocnode.numerics.types import Args, Costs, Dynamics, Step, Wrapper
 
 SAFETY, SHRINK, GROWTH = 0.9, 0.2, 10.0
@@ -31,7 +31,7 @@ class Attempt(NamedTuple):
 
 
 @dataclass(frozen=True)
-class EmbeddedRungeKutta(RungeKutta):
+class EmbeddedRungeKutta(Controlled, RungeKutta):
     """A Runge–Kutta table that estimates its error as h Σᵢ eᵢkᵢ, and so chooses its steps.
 
     The last k is the field at the new state, and serves as the next step's first. A step stands
@@ -59,9 +59,6 @@ class EmbeddedRungeKutta(RungeKutta):
                 f"{self} needs an rtol between 0 and 1, a positive atol and a positive max_steps."
             )
 
-    def step(self, field: Dynamics, start: Tensor, end: Tensor, z: Tensor, args: Args) -> Step:
-        return self.stepper(field, unwrapped)(start, end, z, args)
-
     def stepper(self, field: Dynamics, wrap: Wrapper) -> StepControl:
         return StepControl(self, field, wrap)
 
@@ -88,15 +85,6 @@ class EmbeddedRungeKutta(RungeKutta):
         if dense and self.middle:
             halfway = quadrature(self.middle, [*stages, last], end - start, z.dtype)[0]
         return Attempt(step.state, step.costs, last, error, halfway)
-
-
-def evaluate(field: Dynamics, t: Tensor, z: Tensor, args: Args) -> Stage:
-    """One call of the field, as a unit of work."""
-    return field(t, z, args)
-
-
-def unwrapped(function: Callable[..., Any], calls: int) -> Callable[..., Any]:
-    return function
 
 
 class StepControl:

@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 from torch.utils.checkpoint import get_device_states
 
 from ocnode.errors import OcnodeError, SolveError
-from ocnode.numerics.adaptive import EmbeddedRungeKutta, StepControl, evaluate, unwrapped
+from ocnode.numerics.adaptive import EmbeddedRungeKutta, StepControl
 from ocnode.numerics.faults import locate
 from ocnode.numerics.gradients import (
     GradientMethod,
@@ -20,7 +20,7 @@ from ocnode.numerics.gradients import (
     separate,
 )
 from ocnode.numerics.precision import current_precision
-from ocnode.numerics.schemes import RK4, Euler, Heun, RungeKutta, Scheme, added
+from ocnode.numerics.schemes import RK4, Euler, Heun, RungeKutta, Scheme, added, evaluate, unwrapped
 from ocnode.numerics.types import Args, Costs, Dynamics, Solution, Step
 
 

@@ -5,14 +5,14 @@ from bisect import bisect_right
 import torch
 from torch import Tensor
 
-from ocnode.numerics.adaptive import Attempt, EmbeddedRungeKutta, StepControl, unwrapped
-from ocnode.numerics.schemes import Scheme
-from ocnode.numerics.types import Args, Dynamics, Step, Wrapper
+from ocnode.numerics.adaptive import Attempt, EmbeddedRungeKutta, StepControl
+from ocnode.numerics.schemes import Controlled
+from ocnode.numerics.types import Dynamics, Wrapper
 
 OUTPUTS_PER_STEP = 8  # at most, or a step could pass over a pulse that the outputs would show
 
 
-class Dense(Scheme):
+class Dense(Controlled):
     """Solves one interval by `scheme`, and collects `states`, in blocks, at the `shares` of it.
 
     Within a step the state is the quartic with the step's states and rates at its ends, and its
@@ -24,9 +24,6 @@ class Dense(Scheme):
     def __init__(self, scheme: EmbeddedRungeKutta, shares: list[float]) -> None:
         self.scheme, self.shares = scheme, shares
         self.states: list[Tensor] = []
-
-    def step(self, field: Dynamics, start: Tensor, end: Tensor, z: Tensor, args: Args) -> Step:
-        return self.stepper(field, unwrapped)(start, end, z, args)
 
     def stepper(self, field: Dynamics, wrap: Wrapper) -> StepControl:
         control = StepControl(self.scheme, field, wrap, self._collect)

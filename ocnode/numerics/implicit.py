@@ -10,10 +10,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ocnode.errors import OcnodeError, SolveError
-from ocnode.numerics.adaptive import evaluate, unwrapped
 from ocnode.numerics.faults import locate
 from ocnode.numerics.precision import full_precision
-from ocnode.numerics.schemes import Scheme, quadrature
+from ocnode.numerics.schemes import Controlled, evaluate, quadrature
 from ocnode.numerics.types import Args, Dynamics, Step, Stepper, Wrapper
 
 DIRECTIONS = 64  # that a linear solve keeps before it restarts
@@ -24,7 +23,7 @@ Map = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class BackwardEuler(Scheme):
+class BackwardEuler(Controlled):
     """z′ = z + h f(t + h, z′) (3.40), by Newton's method without forming the Jacobian J.
 
     The gradient is the root's, whatever iterations found it: a cotangent a reaches z and the
@@ -43,9 +42,6 @@ class BackwardEuler(Scheme):
     def __post_init__(self) -> None:
         if self.iterations < 1:
             raise OcnodeError(f"Backward Euler needs at least 1 iteration, not {self.iterations}.")
-
-    def step(self, field: Dynamics, start: Tensor, end: Tensor, z: Tensor, args: Args) -> Step:
-        return self.stepper(field, unwrapped)(start, end, z, args)
 
     def stepper(self, field: Dynamics, wrap: Wrapper) -> Stepper:
         call = partial(wrap(evaluate, 1), field)

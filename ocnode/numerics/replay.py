@@ -4,12 +4,12 @@ from functools import partial
 
 from torch import Tensor
 
-from ocnode.numerics.adaptive import EmbeddedRungeKutta, unwrapped
-from ocnode.numerics.schemes import RungeKutta, Scheme, chained
+from ocnode.numerics.adaptive import EmbeddedRungeKutta
+from ocnode.numerics.schemes import Controlled, RungeKutta, chained
 from ocnode.numerics.types import Args, Dynamics, Step, Stepper, Wrapper
 
 
-class Replay(Scheme):
+class Replay(Controlled):
     """Lets `scheme` choose its steps once, and takes the same ones again after each `rewind`.
 
     An adaptive solve jumps whenever its steps change. With them held, it is the smooth function
@@ -25,9 +25,6 @@ class Replay(Scheme):
 
     def rewind(self) -> None:
         self.position = 0
-
-    def step(self, field: Dynamics, start: Tensor, end: Tensor, z: Tensor, args: Args) -> Step:
-        return self.stepper(field, unwrapped)(start, end, z, args)
 
     def stepper(self, field: Dynamics, wrap: Wrapper) -> Stepper:
         control = self.scheme.stepper(field, wrap)

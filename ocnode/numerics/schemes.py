@@ -2,11 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -50,6 +50,22 @@ class Scheme(ABC):
 
     def verify(self, first: Tensor, last: Tensor, time: Tensor) -> None:  # noqa: B027
         """Raise `SolveError` if the lifted ends of a solve show that it went astray."""
+
+
+class Controlled(Scheme):
+    """A scheme that decides on its units of work as it goes, and so defines `stepper`."""
+
+    def step(self, field: Dynamics, start: Tensor, end: Tensor, z: Tensor, args: Args) -> Step:
+        return self.stepper(field, unwrapped)(start, end, z, args)
+
+
+def evaluate(field: Dynamics, t: Tensor, z: Tensor, args: Args) -> tuple[Tensor, Costs]:
+    """One call of the field, as a unit of work."""
+    return field(t, z, args)
+
+
+def unwrapped(function: Callable[..., Any], calls: int) -> Callable[..., Any]:
+    return function
 
 
 class RungeKutta(Scheme):

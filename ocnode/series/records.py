@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -33,17 +33,19 @@ class Windows(NamedTuple):
     fresh: Tensor  # (n): whether it begins where its series does
     keys: Tensor  # (n): tells its series from all others
     names: list[str]  # (n): what messages call that series
+    first: int = 0  # the place of its first series, in the batch that it was split from
 
     def to(self, device: torch.device) -> Windows:
         moved = {k: v.to(device) for k, v in self._asdict().items() if isinstance(v, Tensor)}
         return self._replace(**moved)  # type: ignore[arg-type]
 
     def split(self, size: int) -> Iterator[Windows]:
-        for first in range(0, len(self.names), size):
-            yield Windows(*(part[first : first + size] for part in self))  # type: ignore[arg-type]
+        for at in range(0, len(self.names), size):
+            parts: list[Any] = [part[at : at + size] for part in self[:-1]]
+            yield Windows(*parts)._replace(first=self.first + at)
 
     def fault(self, fault: str, remedy: str, time: float, sample: int) -> SeriesError:
-        error = SeriesError(fault, remedy, time, sample)
+        error = SeriesError(fault, remedy, time, self.first + sample)
         error.name = self.names[sample]
         return error
 

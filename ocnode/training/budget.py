@@ -84,6 +84,7 @@ class Budget(Callback):
         self.step = self.checked_step = 0  # now, and at the latest validation
         self.elapsed = 0.0  # seconds of training, in all sittings, on the clock of rank 0
         self.start_up = 0.0  # the first step's seconds, mostly compilation: not scheduled
+        self.overran = False  # whether time ran out in a validation before the last
         self.stalls = Stalls()
         self.stepped = False  # whether the latest batch ended a step, or only added gradients
         self.checking = False  # whether validation follows it
@@ -123,7 +124,7 @@ class Budget(Callback):
         self._origin = time.monotonic() - self.elapsed
         self._checked_at, self._check_cost = self.elapsed, 0.0
         self._marks = self._passed_marks()
-        trainer.should_stop = self.used == 1 or self._has_stalled(task)
+        trainer.should_stop = (self.used == 1 and not self.overran) or self._has_stalled(task)
         # On resuming at an epoch's end, Lightning closes the epoch only if it expects validation.
         trainer.val_check_batch = 1
 
@@ -144,7 +145,9 @@ class Budget(Callback):
 
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         if not trainer.sanity_checking:
+            was_spent = self.used == 1
             self.checked_step, self.elapsed = self.step, self.agree(trainer)[0]
+            self.overran = self.used == 1 and not was_spent
             self.stalls.observe(task.agreed_score(task.scores), task.schedule)
             trainer.should_stop |= self._has_stalled(task)
 
@@ -178,12 +181,13 @@ class Budget(Callback):
 
     def state_dict(self) -> dict[str, Any]:
         clock = {"step": self.step, "elapsed": self.elapsed, "start_up": self.start_up}
-        return clock | {"stalls": asdict(self.stalls), "checked_step": self.checked_step}
+        checks = {"checked_step": self.checked_step, "overran": self.overran}
+        return clock | checks | {"stalls": asdict(self.stalls)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self.elapsed, self.start_up = state["step"], state["elapsed"], state["start_up"]
         self.stalls = Stalls(**state.get("stalls", {}))
-        self.checked_step = state.get("checked_step", 0)
+        self.checked_step, self.overran = state.get("checked_step", 0), state.get("overran", False)
 
 
 def _limit(value: float | None, key: str) -> float:

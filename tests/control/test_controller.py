@@ -148,6 +148,22 @@ def test_many_states_are_taken_in_blocks(passing, t, monkeypatch):
     assert sizes == [16, 16, 8]
 
 
+@pytest.mark.parametrize(
+    ("starts", "time", "cause"),
+    [([[torch.nan]], 0, "finite"), ([[1, 2]], 0, "shape"), ([[1]], 50, "before the horizon")],
+)
+def test_the_open_loop_solver_refuses_impossible_starts(starts, time, cause):
+    with pytest.raises(OcnodeError, match=cause):
+        OpenLoop(steps=2).solve(Slider(), starts, time)
+
+
+def test_the_open_loop_solver_keeps_the_order_of_starts_across_blocks(monkeypatch):
+    solver, starts = OpenLoop(steps=3, guesses=2), [[1.0], [-2.0], [0.5]]
+    whole = solver.solve(Slider(), starts)
+    monkeypatch.setattr("ocnode.control.openloop.FLOATS_AT_ONCE", 3)
+    torch.testing.assert_close(solver.solve(Slider(), starts), whole, atol=1e-3, rtol=0)
+
+
 def test_the_terminal_condition_holds_by_construction(passing):
     z = torch.randn(5, 4)
     assert_close(passing.value(1.0, z), passing.problem.terminal_cost(z), rtol=1e-4, atol=0)

@@ -228,6 +228,13 @@ def test_a_closed_orbit_leaves_the_polynomial_tame_beside_it():
     assert model.law.polynomial.coefficients().abs().max() < 10
 
 
+def test_a_blow_up_names_its_series_among_many():
+    initial = torch.zeros(600, 1).index_fill(0, torch.tensor(550), 5)
+    with pytest.raises(OcnodeError, match="in series 550") as caught:
+        exact({"y": "y**2"}, steps=4).simulate([0, 1, 2], initial)
+    assert caught.value.sample == 550
+
+
 def test_many_short_calls_move_to_the_native_loop_and_share_few_kernels(
     uncompiled_kernels, monkeypatch
 ):

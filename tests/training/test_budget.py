@@ -1,3 +1,4 @@
+import shutil
 from datetime import timedelta
 from itertools import count, islice
 from types import SimpleNamespace
@@ -73,6 +74,19 @@ def test_a_checkpoint_counts_the_time_of_the_validation_before_it(ocnode, monkey
     ocnode(*FIT, "trainer.max_steps=2", "trainer.val_check_interval=1", "model.optimizer.lr=0")
     budget = saved("run", "best")["callbacks"]["Budget"]
     assert budget["step"] == 1 and budget["elapsed"] > 10
+
+
+def test_time_that_ran_out_in_a_validation_leaves_the_last_one_to_a_resumed_run(
+    ocnode, monkeypatch
+):
+    ticks = count()
+    monkeypatch.setattr("ocnode.training.budget.time", SimpleNamespace(monotonic=ticks.__next__))
+    monkeypatch.setattr("ocnode.tasks.density.fit_base", lambda *_: list(islice(ticks, 50)))
+    ocnode(*FIT, "trainer.max_time=20s", "trainer.val_check_interval=1", "model.optimizer.lr=0")
+    assert saved("run", "best")["callbacks"]["Budget"]["step"] == 1 < result("run")["steps"]
+    shutil.copy("run/best.ckpt", "cut.ckpt")
+    ocnode("fit", "--ckpt_path", "cut.ckpt", "run_dir=resumed", "--allow", "mine")
+    assert result("resumed")["steps"] == result("run")["steps"]
 
 
 @pytest.mark.parametrize(
