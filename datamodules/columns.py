@@ -10,6 +10,9 @@ import pandas as pd
 
 from ocnode.errors import OcnodeError, notify
 from ocnode.tables import find_columns, numeric_share, numeric_values
+from ocnode.tables.amounts import Marks
+from ocnode.tables.cells import MISSING, NUMBER
+from ocnode.tables.lookup import text_cells
 from ocnode.tables.wording import listed
 
 MAX_COLUMNS = 2000
@@ -19,6 +22,7 @@ MAX_DROPPED_SHARE = 0.5  # of the rows
 SAMPLE_ROWS = 4000
 
 _INDEX_NAME = re.compile(r"(?i)unnamed: \d+|__index_level_\d+__|index|row|(.*[ _])?id")
+_TELEPHONE = r"(?:\+\d{1,3}|\d{3})(?: \d{3}){2,}"  # if all are equally long
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,11 @@ def select_numeric(
         else:
             dependent[candidates[at]] = f"{fault} up to rounding (data.columns can choose it)"
     names = leave_out(dependent)
+    # A saved run lists only the amounts that it models, so the others must not decide its rows.
+    unused = [x for x in candidates if x not in names and not _has_bare_numbers(frame[x])]
+    if unused and np.isnan(numeric_values(frame, unused, path)).any():
+        notify(f"{path}: took back the rows that have blanks only in {listed(unused)}.")
+        return select_numeric(frame, path, columns, [*exclude, *unused], needs_density, may_be_none)
     if names != candidates:
         values = values[:, np.isin(candidates, names)]
     return Selection(names, np.ascontiguousarray(values), kept)
@@ -106,10 +115,47 @@ def _check_rows(rows: int, columns: int, path: str | Path) -> None:
         )
 
 
+def holds_numbers(column: pd.Series, path: str | Path) -> bool:
+    """Whether to take a column for numbers unasked.
+
+    A word among bare numbers is a slip, and an error later on. Amounts that can't all be read may
+    well be labels, and stay text. So do those that a saved run took for text.
+    """
+    if _has_bare_numbers(column):
+        return True
+    if (saved := column.attrs.get("modelled")) is not None:
+        return column.name in saved
+    if numeric_share(column) <= 0.5:
+        return False
+    cells = _sample(column)
+    if cells.str.fullmatch(_TELEPHONE).all() and cells.str.len().nunique() == 1:
+        return False
+    try:
+        numeric_values(column.to_frame(), [column.name], path)
+    except OcnodeError as error:
+        notify(f"{error} Until then, the column counts as text.")
+        return False
+    return True
+
+
+def _has_bare_numbers(column: pd.Series) -> bool:
+    if column.dtype.kind in "biuf":
+        return True
+    cells, mark = _sample(column), Marks(*column.attrs.get("marks", ())).decimal or "point"
+    return cells.empty or cells.str.match(f"(?:{NUMBER['point']}|{NUMBER[mark]})").mean() > 0.5
+
+
+def _sample(column: pd.Series) -> pd.Series:
+    """About a thousand filled cells, as text."""
+    column = column.dropna()
+    cells = text_cells(column.iloc[:: len(column) // 1000 + 1]).to_pandas().str.strip()
+    return cells[~cells.isin(MISSING)]
+
+
 def _fault(frame: pd.DataFrame, name: str, is_chosen: bool, path: str | Path) -> str | None:
     """Why the column, taken alone, should not be modelled."""
     share = numeric_share(frame[name])
-    if share <= 0.5:
+    if not (share > 0.5 if is_chosen else holds_numbers(frame[name], path)):
         return "text or dates, not numbers"
     is_coded = share == 1 and frame[name].dtype.kind not in "biuf" and _has_codes(frame[name])
     if is_coded and not is_chosen:

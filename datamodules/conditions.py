@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ocnode.datamodules.columns import holds_numbers
 from ocnode.errors import OcnodeError, notify
 from ocnode.flows.bounds import Limits, interval
 from ocnode.nn.context import Levels, coded, level_key
-from ocnode.tables import find_columns, numeric_share, numeric_values
+from ocnode.tables import find_columns, numeric_values
 from ocnode.tables.wording import listed
 
 MAX_FEATURES = 500
@@ -24,7 +25,7 @@ def context_levels(
     levels: dict[str, list[str] | None] = {}
     for name in dict.fromkeys([*names, *categorical]):
         column = frame[name].dropna()
-        if name in categorical or column.dtype.kind == "b" or numeric_share(column) <= 0.5:
+        if name in categorical or column.dtype.kind == "b" or not holds_numbers(column, path):
             levels[name] = sorted({level_key(value) for value in column.unique()})
             if name not in categorical:
                 check_spellings(name, levels[name] or [], path)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from ocnode.datamodules.columns import holds_numbers
 from ocnode.datamodules.series_splits import SHORT, By, part_spans, runs_of, split_series
 from ocnode.datamodules.series_table import Clock, SeriesTable
 from ocnode.datamodules.splits import (
@@ -23,7 +24,7 @@ from ocnode.datamodules.times import SECONDS
 from ocnode.errors import OcnodeError, notify
 from ocnode.series.polynomial import affordable_degree
 from ocnode.series.survey import is_complete
-from ocnode.tables import absent_columns, find_columns, numeric_share, write_table
+from ocnode.tables import absent_columns, find_columns, write_table
 from ocnode.tables.wording import listed
 from ocnode.tables.write import with_columns
 
@@ -99,6 +100,9 @@ class Recordings(TableFile):
 
     def check_unseen(self, records: Path) -> None:
         self.refuses_seen = self.same_series  # the task does it: the model knows what it has seen
+
+    def follow(self, description: dict[str, Any]) -> None:
+        self.modelled = description.get("states", [])
 
     def load(self) -> None:
         frame = self.read()
@@ -224,7 +228,7 @@ class Recordings(TableFile):
             uses[name] = key
         if not found["states"]:
             free = [name for name in frame.columns if name not in uses]
-            found["states"] = [name for name in free if numeric_share(frame[name]) >= 0.5]
+            found["states"] = [name for name in free if holds_numbers(frame[name], self.file)]
             if not found["states"]:
                 raise OcnodeError(f"{self.file} has no other numeric column. Name data.states.")
             notify(f"The states are {listed(found['states'])}. data.states chooses others.")

@@ -1,6 +1,7 @@
 """The rows of a user's table."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -43,6 +44,8 @@ class TableFile(DataModule):
         format: How to read the file, where that cannot be inferred.
     """
 
+    modelled: list[str] | None = None  # the columns that a saved run of this file took for numbers
+
     def __init__(
         self,
         path: str | None = None,
@@ -70,7 +73,18 @@ class TableFile(DataModule):
             return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
     def read(self) -> DataFrame:
-        return read_table(self.file, self.format)
+        try:
+            frame = read_table(self.file, self.format)
+        except OcnodeError as error:
+            if self.modelled is None or self.format.decimal:
+                raise
+            # The run did read this file, and 1.234 passes unquestioned only as a decimal.
+            frame = read_table(self.file, replace(self.format, decimal="point"))
+            notify(f"{error} The saved run took it for a decimal point, and still does.")
+        if self.modelled is not None:  # whose columns were read, so no mark may refuse them now
+            frame.attrs["marks"] = frame.attrs["marks"]._replace(is_binding=False)
+            frame.attrs["modelled"] = self.modelled
+        return frame
 
 
 class Table(TableFile, Guarded):
@@ -120,6 +134,10 @@ class Table(TableFile, Guarded):
         self.split, self.fractions, self.split_seed = split, fractions, split_seed
         self.validation_rows, self.bounds = validation_rows, bounds or {}
         self.context, self.categorical = as_names(context), as_names(categorical)
+
+    def follow(self, description: dict[str, Any]) -> None:
+        numbers = [name for name, own in description.get("context", {}).items() if own is None]
+        self.modelled = [*description.get("columns", []), *numbers]
 
     def load(self) -> None:
         frame = self.fitted_rows()

@@ -8,7 +8,7 @@ import pandas as pd
 from torch import Tensor
 
 from ocnode.classification.samples import prediction_columns
-from ocnode.datamodules.columns import MAX_BLANK_SHARE, Selection, select_numeric
+from ocnode.datamodules.columns import MAX_BLANK_SHARE, Selection, holds_numbers, select_numeric
 from ocnode.datamodules.conditions import check_spellings, context_levels
 from ocnode.datamodules.table import Table
 from ocnode.errors import OcnodeError, notify
@@ -77,13 +77,14 @@ class TargetTable(Table):
                 f"'{target}' is the target, so it can't be an input or the split too."
             )
         left_out = {target, *split, *excluded}
-        texts = [x for x in chosen or frame.columns if _holds_categories(frame[x], bool(chosen))]
+        texts = [x for x in chosen or frame.columns if x not in left_out]
+        texts = [x for x in texts if _holds_categories(frame[x], bool(chosen), self.file)]
         inputs = [name for name in (*texts, *named) if name not in left_out]
         is_class = self._has_classes(frame, target, target in named)
         levels = context_levels(frame, [], inputs, self.file)
         if levels:
             notify(f"{self.file}: took {listed(list(levels))} as categories.")
-        levels |= context_levels(frame, [target], [target] * is_class, self.file)
+        levels |= context_levels(frame, [], [target], self.file) if is_class else {target: None}
         for name, own in levels.items():
             if own and name not in named:
                 check_spellings(name, own, self.file, UNKNOWN if name == target else ())
@@ -93,11 +94,15 @@ class TargetTable(Table):
 
     def _has_classes(self, frame: pd.DataFrame, target: str, is_named: bool) -> bool:
         column = frame[target].dropna()
-        is_text = column.dtype.kind == "b" or numeric_share(column) <= 0.5
-        if self.classify is False and is_text:
+        if self.classify is False and (column.dtype.kind == "b" or numeric_share(column) <= 0.5):
             raise OcnodeError(f"{self.file}: '{target}' holds no numbers, so can't be regressed.")
-        if self.classify is not None or is_text or is_named:
+        if self.classify is not None or is_named:
             return self.classify is not False
+        # So many amounts are no labels, and one that can't be read is an error.
+        is_measured = self.modelled is None and column.nunique() > MAX_CATEGORIES
+        is_measured = is_measured and numeric_share(column) > 0.5
+        if column.dtype.kind == "b" or not (is_measured or holds_numbers(column, self.file)):
+            return True
         values = np.unique(numeric_values(column.to_frame(), [target], self.file))
         if 2 < len(values) <= MAX_CATEGORIES and not (values % 1).any():
             if len(column) >= ROWS_PER_CATEGORY * len(values):
@@ -127,9 +132,9 @@ class TargetTable(Table):
         return f"The probability is that of '{classes[1]}'." if len(classes) == 2 else None
 
 
-def _holds_categories(column: pd.Series, is_chosen: bool) -> bool:
+def _holds_categories(column: pd.Series, is_chosen: bool, path: Path) -> bool:
     filled = column.dropna()
-    if filled.dtype.kind != "b" and (filled.empty or numeric_share(filled) > 0.5):
+    if filled.dtype.kind != "b" and holds_numbers(filled, path):
         return False
     is_filled = len(filled) >= (1 - MAX_BLANK_SHARE) * len(column)
     most = min(MAX_CATEGORIES, len(filled) // ROWS_PER_CATEGORY)

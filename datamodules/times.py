@@ -76,16 +76,43 @@ def _parse(text: pd.Series, date_format: str | None, where: str) -> pd.Series:
                 f"{where}: {text[differ].iloc[0]!r} may have the day or the month first. "
                 f'Type data.date_format="{first}" or data.date_format="{second}".'
             )
-    if not date_format and "%y" in first:
-        notify(f'{where} was read with the year last, as data.date_format="{first}" would.')
+    if first == "ISO8601" and len(bare := _without_offsets(text)):
+        raise OcnodeError(
+            f"{where}, row {bare.index[0]}: {bare.iloc[0]!r} has no offset from UTC, as other "
+            "times have. Add it."
+        )
+    if "%y" in first:
+        years = np.unique(dates.dt.year)
+        span = f"{years[0]} to {years[-1]}"
+        # Short years wrap from 2068 to 1969. Then a gap within is wider than the one around.
+        if np.diff(years).max(initial=0) >= years[0] + 100 - years[-1]:
+            raise OcnodeError(
+                f"{where}: years of two digits leave the century in doubt, and would run from "
+                f"{span}. Write them with four digits."
+            )
+        if not date_format:
+            notify(
+                f'{where} was read with the year last, as data.date_format="{first}" would, '
+                f"so it runs from {span}."
+            )
     return dates
 
 
+def _without_offsets(text: pd.Series) -> pd.Series:
+    """Those among times that are not in UTC, which is what they would be taken for."""
+    offset = r"[T ]\d[\d:.]* ?"
+    if not text.str.contains(rf"{offset}[-+][0:]*[1-9]").any():
+        return text[:0]
+    return text[~text.str.contains(f"{offset}[-+Z]")]
+
+
 def _dates(text: pd.Series, spelling: str) -> pd.Series:
-    """Spreadsheets leave out the time at midnight."""
+    """Spreadsheets leave out the time at midnight. Beside offsets, its zone would be unknown."""
     dates = pd.to_datetime(text, format=spelling, errors="coerce", utc=True)
     day = re.sub(r"(?<=%[dYy])[ T,]+%[HI].*", "", spelling)
-    return dates.fillna(_dates(text, day)) if day != spelling and dates.hasnans else dates
+    if day == spelling or "%z" in spelling.lower() or not dates.hasnans:
+        return dates
+    return dates.fillna(_dates(text, day))
 
 
 def _formats(text: pd.Series) -> list[str]:

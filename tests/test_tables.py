@@ -345,6 +345,9 @@ def numbers(read, cells, **options):
         "EUR -1.5|EUR 1234||EUR 0",
         "-0.15D+01|0.1234D+04||0",
         "－１．５|1234||0",
+        "-1,50 €|1.234,- €||0,-- €",
+        "CHF -1.50|CHF 1234.–||CHF 0.-",
+        "-1.5 mg/dL|1234 mg/dL||0",
     ],
 )
 def test_amounts_equal_the_bare_numbers(read, cells):
@@ -369,6 +372,12 @@ def test_an_amount_keeps_its_spelling_and_takes_the_decimal_mark_of_its_table(re
         ("$5|$1,250", "row 3: '.1,250' may have a decimal mark.*data.format.decimal"),
         ("1.5 m|2,5 m", "row 3: '2,5 m' has another decimal mark"),
         ("(1.5)|(2)", "row 2: '.1.5.' may be negative"),
+        ("0.5-|1.0-|1.5-", "row 2: '0.5-' may be negative"),
+        ("5 °C|0 °F|7 °C", "row 3: '0 °F' differs in its unit"),
+        ("5|0 kg|7", "row 3: '0 kg' differs in its unit"),
+        ("5|0 missing|7", "row 3: '0 missing' is not a finite number"),
+        ("1|2-|3", "row 3: '2-' is not a finite number"),
+        ("1.500 €|950 €", "row 2: '1.500 €' may have a decimal mark"),
         ("1|2|(-3)", "row 4: '.-3.' is not a finite number"),
         ("1|2|10²", "row 4: '10²' is not a finite number"),
     ],
@@ -389,6 +398,38 @@ def test_the_named_mark_yields_only_where_no_cell_fits_it(read):
     assert numbers(read, "0.5|2|1.25", decimal="comma").tolist() == [0.5, 2, 1.25]
     with pytest.raises(OcnodeError, match=r"row 2: '0.5' has another decimal mark"):
         numbers(read, "0.5|1.250", decimal="comma")
+
+
+@pytest.mark.parametrize("blank", [".", "n.a."])
+def test_a_blank_with_a_point_leaves_whole_numbers_whole(read, blank):
+    frame = read(f"code,long\n007,9007199254740993\n{blank},{blank}\n008,1\n").dropna()
+    assert frame.to_dict("list") == {"code": ["007", "008"], "long": [9007199254740993, 1]}
+    assert read(f"n,code,x\na,007,1\nb,008,2\nTotal,{blank},3\n")["code"].tolist() == ["007", "008"]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "1.250 kg;1,5\n2.500 kg;2,5\n",
+        "1.250;1,50 €\n950;2,50 €\n",
+        "1.250;5,- €\n950;12,- €\n",
+        "1.250;<LOD\n" * 11 + "2.500;2,5\n" * 500,
+    ],
+    ids=["an amount", "beside amounts", "beside whole amounts", "beside commas far down"],
+)
+def test_a_point_among_inferred_commas_is_never_guessed(read, rows):
+    with pytest.raises(OcnodeError, match=r"'a', row 2: '1\.250.*data.format.decimal"):
+        numeric_values(read("a;b\n" + rows, separator="semicolon"), ["a"], "t.csv")
+    frame = read("a;b\n" + rows, separator="semicolon", decimal="comma")
+    assert numeric_values(frame, ["a"], "t.csv")[0] == 1250
+
+
+@pytest.mark.parametrize("unit", ["", " kg"])
+def test_the_named_mark_holds_for_all_columns_if_one_depends_on_it(read, caplog, unit):
+    frame = read(f"a,b\n0.5,1.250{unit}\n2.25,2.500{unit}\n", decimal="comma")
+    assert "mark in 'a' is not the comma" in caplog.text
+    with pytest.raises(OcnodeError, match=r"'0\.5' has another decimal mark"):
+        numeric_values(frame, ["a", "b"], "t.csv")
 
 
 def test_totals_are_found_among_amounts_and_leave_their_column_numeric(read):

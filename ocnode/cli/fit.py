@@ -54,7 +54,7 @@ class Fit:
 
     def run(self) -> None:
         trainer = self.trainer
-        self.data.load()
+        self.load_data()
         if min(self.data.batch_size, self.data.size("train")) < trainer.world_size:
             raise OcnodeError(
                 f"data.batch_size must give each of {trainer.world_size} ranks a row."
@@ -75,6 +75,16 @@ class Fit:
             self._test()
         if trainer.is_global_zero:
             self._summarise(finished)
+
+    def load_data(self) -> None:
+        """Every rank looks for itself: no checkpoint is written until all have loaded."""
+        with suppress(OcnodeError):  # a faulty checkpoint is named when it is needed
+            start = starting_point(self.session.request, self.folder)
+            if source := start or self.config["init_from"]:
+                saved = checkpoint.read(source)["ocnode"]["data"]
+                if saved["fingerprint"] == self.fingerprint:
+                    self.data.follow(saved["description"])
+        self.data.load()
 
     def _try_out(self) -> None:
         self._build()

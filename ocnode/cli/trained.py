@@ -39,6 +39,7 @@ def restore(session: Session, split: str) -> dict[str, Any]:
         data.check_unseen(folder.records)
     else:
         _check_same_split(session, record["config"])
+        data.follow(record["data"]["description"])
         data.load()
         inherit(data, record["data"]["description"], path)
         if record["config"]["init_from"]:

@@ -2,27 +2,32 @@
 
 import re
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ocnode.errors import OcnodeError, notify
 from ocnode.tables.cells import (
-    AMBIGUOUS,
     GROUPING,
     MARKS,
     MISSING,
-    NAME_THE_MARK,
     NUMBER,
+    PROBE,
     contains,
     replaced,
+    seems_numeric,
     shown_marks,
+    spread,
     trimmed,
     ungrouped,
     without,
 )
+from ocnode.tables.wording import listed
 
 CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN)"
 
@@ -30,32 +35,32 @@ _FULL_WIDTH = "０１２３４５６７８９．－"  # as East Asian keyboards 
 _EXPONENT = "[eE][-+−]?[0-9]+|[dD][-+][0-9]+"  # the second is Fortran's
 _DIGITS = f"[.,]?[0-9](?:[0-9., {GROUPING}]*[0-9])?[.,]?(?:{_EXPONENT})?"
 _PARTS = f"^(?P<before>[^0-9.,]*)(?P<digits>{_DIGITS})(?P<after>.*)$"
-_SYMBOL = r"[^\W\d_²³¹⁰-⁹¼-¾]|[%‰°℃℉$€£¥₹₩₽₺₪/]"
-_UNIT = rf"(?:{_SYMBOL})(?:{_SYMBOL}|[·*²³¹⁻]){{0,14}}(?:\^?-?[123])?"
+# A closed list, since most other letters after digits make a label: 5 May, 7 pm, 12 Elm.
+_UNIT = (
+    "(?:[GMkhdcmµμun]?(?:[gmslLVWAJNΩ]|Wh|Ah|Hz|Pa|bar|mol|cal|eV|Gy)|[kKMGT]i?B|[mµμn]M|°[CF]?"
+    f"|[%‰℃℉Khdt]|pp[mb]|[br]pm|mph|mmHg|psi|dB|I?U|K[gGm]|oz|ft|in|mi|ha|px|{CURRENCY}"
+    "|(?:sec|second|min|minute|hr|hour|day|week|month|yr|year|lb|mile)s?)"
+    r"(?:[²³]|⁻[¹²³]|\^-?[123]|(?<=m)[23])?"
+)
 _FRAME = re.compile(
     rf"(?P<a>[-+]?)\s*(?P<currency>{CURRENCY})?\s*(?P<b>[-+]?)\s*"
-    rf"#(?P<c>-?)\s*(?P<unit>{_UNIT})?(?P<d>-?)"
-)
-_COMMON_UNIT = re.compile(
-    f"[kcmµμun]?(g|m|s|l|L|V|W|Hz|Pa)|[kKMGT]B|lb|oz|ft|min|h|hour|day|week|month|year|{CURRENCY}"
+    r"#(?![A-Z]$|-\w)"  # 12A is a seat, and 12-month has a hyphen
+    rf"(?P<c>-?)\s*(?P<unit>/?{_UNIT}(?:[/·*]{_UNIT}){{0,3}})?(?P<d>-?)"
 )
 
-_OTHER_MARK = (
-    f"has another decimal mark than other numbers. Write them alike, or type {NAME_THE_MARK}"
-)
+_NAME_THE_MARK = "Name the mark with data.format.decimal=comma or data.format.decimal=point"
+_AMBIGUOUS = f"may have a decimal mark or a thousands separator. {_NAME_THE_MARK}"
+_OTHER_MARK = f"has another decimal mark than other numbers. {_NAME_THE_MARK}, or write them alike"
 _OTHER_UNIT = "differs in its unit from the other cells, which {}. Convert them to one unit"
-_ALL_BRACKETED = (
-    "may be negative, or only in brackets as its whole column is. "
-    "Replace the brackets by a minus, or delete them"
-)
+_ALL_BOOKED = "may be negative, or only marked as its whole column is. Put any minus in front"
 
 
-class _Frame(NamedTuple):
-    """What stands around a cell's digits."""
+class Marks(NamedTuple):
+    """A table's decimal mark, if known, and the signs that leave 1,234 or 1.234 in doubt."""
 
-    sign: float = np.nan
-    unit: str = ""
-    is_bracketed: bool = False
+    decimal: str | None = None
+    doubtful: str = ""
+    is_binding: bool = False  # even on a column in which no cell fits it
 
 
 @dataclass
@@ -77,74 +82,98 @@ class Amounts:
     doubt: tuple[int, str] | None = None
 
 
-def read_amounts(cells: pa.Array, decimal: str | None) -> Amounts:
-    """`decimal` is the table's mark, if that is known."""
+def read_amounts(cells: pa.Array, marks: Marks) -> Amounts:
     cells = without(trimmed(cells), MISSING)
-    digits, frames, kinds = _parted(cells)
-    signs = np.array([frame.sign for frame in frames], float)[kinds]
-    is_bracketed = np.array([frame.is_bracketed for frame in frames], bool)[kinds]
-    names, units = np.unique([frame.unit for frame in frames], return_inverse=True)
-    units, is_framed = units[kinds], ~np.isnan(signs)
-    if _are_codes(names, np.bincount(units[is_framed]), digits):
-        is_framed &= names[units] == ""
-    digits = pc.if_else(is_framed, digits, None)
-
+    digits, signs, units, is_booked = _parted(cells)
     fits = {mark: _matches(digits, NUMBER[mark]) for mark in MARKS}
-    is_number = fits["point"] | fits["comma"]
-    shown = shown_marks(digits)
+    is_number, own = fits["point"] | fits["comma"], shown_marks(digits)
+    mark = "comma" if own == {"comma"} else "point"
     # A run's option outlives its file, so it yields to a column in which no cell fits it.
-    if decimal and (fits[decimal] & _matches(digits, "[.,]")).any():
-        shown = {decimal}
-    mark = "comma" if shown == {"comma"} else "point"
+    if marks.decimal and (marks.is_binding or _matches(digits, "[.,]")[fits[marks.decimal]].any()):
+        mark = marks.decimal
     plain = ungrouped(pc.if_else(fits[mark], digits, None), mark)
     values = signs * np.asarray(plain.cast(pa.float64()))
 
-    is_sized = fits[mark] & (values != 0)  # zero needs no unit
-    common = np.bincount(units[is_sized], minlength=1).argmax()
-    unit = str(names[common]) if is_sized.any() else ""
+    is_sized = fits[mark] & ((values != 0) | (units != ""))  # zero needs no unit
+    unit = Counter(units[is_sized]).most_common(1)[0][0] if is_sized.any() else ""
+    # Prices seldom have three decimals.
+    doubtful = marks.doubtful if marks.decimal else ".," if re.search(CURRENCY, unit) else ","
     doubts = {
         _OTHER_MARK: is_number & ~fits[mark],
-        AMBIGUOUS: is_number & (not shown and _matches(digits, ",")),
-        _ALL_BRACKETED: is_number & is_bracketed[is_number].all(),
-        _OTHER_UNIT.format(f"are in {unit}" if unit else "have none"): is_sized & (units != common),
+        _AMBIGUOUS: is_number & (not own and _twofold(digits, doubtful)),
+        _ALL_BOOKED: is_number & is_booked[is_number].all(),
+        _OTHER_UNIT.format(f"are in {unit}" if unit else "have none"): is_sized & (units != unit),
     }
     doubt = next(((int(at.argmax()), cause) for cause, at in doubts.items() if at.any()), None)
     return Amounts(values, is_number, np.asarray(cells.is_valid()) & ~is_number, unit, doubt)
+
+
+def table_marks(
+    columns: dict[str, pa.Array], rows: np.ndarray, named: str | None, shown: set[str], path: Path
+) -> Marks:
+    """What columns of text tell of the decimal mark. `shown` are the marks of the other columns."""
+    bare, amounts = {}, {}
+    for name, cells in columns.items():
+        if contains(cells, ".,") and any(map(seems_numeric, (spread(cells), cells[:PROBE]))):
+            bare[name] = cells
+        elif contains(cells, ".,") and seems_numeric(_parted(spread(cells))[0].fill_null("")):
+            amounts[name] = _parted(cells)[0]
+    own = {name: shown_marks(cells) for name, cells in (bare | amounts).items()}
+    shown = shown.union(*map(own.__getitem__, bare)) or set().union(*own.values())
+    mark = named or ("comma" if shown == {"comma"} else "point")
+    if odd := [name for name in own if own[name] - {mark}]:
+        notify(f"{path}: the decimal mark in {listed(odd)} is not the {mark} taken for the table.")
+    unclear = {name: cells for name, cells in (bare | amounts).items() if not own[name]}
+    if named:
+        is_contested = bool(shown) and named not in shown
+        return Marks(named, "", is_contested and any(_twofold(x).any() for x in unclear.values()))
+    # 1.234 is taken for a thousand, and 1,234 among both marks for anything, only on request.
+    doubtful = "" if shown == {"point"} else "." if mark == "comma" else ","
+    for name, cells in unclear.items():
+        if name in bare and len(at := np.flatnonzero(_twofold(cells, doubtful))):
+            cell = f"column '{name}', row {rows[at[0]]}: '{cells[at[0]]}'"
+            raise OcnodeError(f"{path}, {cell} {_AMBIGUOUS}.")
+    return Marks(mark if shown else None, doubtful)
 
 
 def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False))
 
 
-def _parted(cells: pa.Array) -> tuple[pa.Array, list[_Frame], np.ndarray]:
-    """Each cell's digits, the few frames that the column has, and which one each cell has."""
+def _twofold(cells: pa.Array, signs: str = ".,") -> np.ndarray:
+    """In a column that shows no mark, the numbers that have one of these signs."""
+    if not contains(cells, signs):
+        return np.zeros(len(cells), bool)
+    return _matches(cells, NUMBER["point"]) & _matches(cells, f"[{signs}]")
+
+
+def _parted(cells: pa.Array) -> tuple[pa.Array, np.ndarray, np.ndarray, np.ndarray]:
+    """Each amount's digits, sign and unit, and whether its minus is an accountant's."""
     for wide in _FULL_WIDTH if contains(cells, _FULL_WIDTH) else "":
         cells = replaced(cells, wide, unicodedata.normalize("NFKC", wide))
+    cells = pc.replace_substring_regex(cells, r"([0-9][.,])[-–—]+( |\xa0|€|$)", r"\10\2")  # 5,- €
     before, digits, after = pc.extract_regex(cells, _PARTS).flatten()
     for sign, other in (" ", "\xa0"), ("d", "e"), ("D", "e"):
         digits = replaced(digits, sign, other)
     shapes = pc.binary_join_element_wise(before, after, pa.scalar("#", cells.type))
     shapes = shapes.fill_null("").dictionary_encode()
-    return digits, list(map(_frame, shapes.dictionary.to_pylist())), np.asarray(shapes.indices)
+    frames = np.array([*map(_frame, shapes.dictionary.to_pylist()), _frame("")], object)
+    signs, units, is_bracketed, is_trailed = (
+        part.astype(kind)[np.asarray(shapes.indices)]
+        for part, kind in zip(frames.T, (float, object, bool, bool), strict=True)
+    )
+    is_label = (units != "") & _matches(digits, "^0[0-9]")  # 007 A
+    is_label |= is_trailed & ~_matches(digits, "[.,]")  # 65- may be an age band, and 2- a grade
+    digits = pc.if_else(np.isnan(signs) | is_label, None, digits)
+    return digits, signs, units, is_bracketed | is_trailed
 
 
-def _frame(shape: str) -> _Frame:
-    """Read a cell that has # in place of its digits."""
+def _frame(shape: str) -> tuple[float, str, bool, bool]:
+    """The sign, unit, brackets and trailing minus of a cell that has # in place of its digits."""
     shape, brackets = re.subn(r"\((.*#.*)\)", r"\1", re.sub("[−–]", "-", shape))
-    if not (match := _FRAME.fullmatch(shape.strip())):
-        return _Frame()
-    signs = "".join(match.group(*"abcd")) + "-" * brackets
-    if len(signs) > 1:
-        return _Frame()
-    suffix = re.sub(r"(?<=[a-z]{3})s$", "", match["unit"] or "")  # 1 day, 2 days
+    match = _FRAME.fullmatch(shape.strip())
+    if not match or len(signs := "".join(match.group(*"abcd")) + "-" * brackets) > 1:
+        return np.nan, "", False, False
+    suffix = re.sub(r"(?<=[a-z]{2})s$", "", match["unit"] or "")  # 1 day, 2 days
     unit = (match["currency"] or "") + suffix
-    return _Frame(-1 if signs == "-" else 1, unit, bool(brackets))
-
-
-def _are_codes(units: np.ndarray, counts: np.ndarray, digits: pa.Array) -> bool:
-    """Seats such as 12A and 14C, 1st and 2nd, or 5 May and 6 June, are not in several units."""
-    letters = [unit for unit in units if unit[:1].isalpha()]
-    if len(letters) < 2 or any(map(_COMMON_UNIT.fullmatch, letters)):
-        return False
-    is_varied = counts.max() < 0.9 * counts.sum()
-    return is_varied and not pc.match_substring_regex(digits, "[.,][0-9]").true_count
+    return -1 if signs == "-" else 1, unit, bool(brackets), any(match.group(*"cd"))

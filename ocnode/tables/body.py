@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ocnode.errors import OcnodeError, notify
-from ocnode.tables.amounts import read_amounts
-from ocnode.tables.cells import as_text, trimmed, typed_columns
+from ocnode.tables.amounts import Marks, read_amounts, table_marks
+from ocnode.tables.cells import as_text, trimmed, typed
 from ocnode.tables.format import TableFormat
 from ocnode.tables.wording import listed
 
@@ -42,7 +42,7 @@ class Contents:
     table: pa.Table
     rows: np.ndarray
     has_header: bool
-    decimal: str | None
+    marks: Marks
 
 
 def assemble(body: Body, format: TableFormat, keeps_text: bool, path: Path) -> Contents:
@@ -63,13 +63,14 @@ def assemble(body: Body, format: TableFormat, keeps_text: bool, path: Path) -> C
     named = _named(columns, body.header, path)
     if keeps_text:
         texts = {name: as_text(cells) for name, cells in named.items()}
-        return Contents(pa.table(texts), rows, body.header is not None, format.decimal)
-    if _ends_with_totals(list(named.values()), format.decimal):
+        return Contents(pa.table(texts), rows, body.header is not None, Marks(format.decimal))
+    if _ends_with_totals(list(named.values()), Marks(format.decimal)):
         notify(f"{path}: left out row {rows[-1]}, which holds the totals of the rows above.")
         named, rows = {name: cells[:-1] for name, cells in named.items()}, rows[:-1]
     texts = {name: cells for name, cells in named.items() if not is_float(cells)}
-    typed, decimal = typed_columns(texts, rows, format.decimal, body.marks, path)
-    return Contents(pa.table(named | typed), rows, body.header is not None, decimal)
+    marks = table_marks(texts, rows, format.decimal, body.marks, path)
+    named |= {name: typed(cells, marks.decimal or "point") for name, cells in texts.items()}
+    return Contents(pa.table(named), rows, body.header is not None, marks)
 
 
 def is_float(cells: pa.Array) -> bool:
@@ -107,9 +108,9 @@ def check_names(names: list[str], path: Path) -> None:
         )
 
 
-def _ends_with_totals(columns: list[pa.Array], decimal: str | None) -> bool:
+def _ends_with_totals(columns: list[pa.Array], marks: Marks) -> bool:
     labels = (cells[-1].as_py() for cells in columns if not is_float(cells))
     if len(columns[0]) <= 2 or not any(map(_TOTAL.fullmatch, labels)):
         return False
-    numbers = (np.asarray(x) if is_float(x) else read_amounts(x, decimal).values for x in columns)
+    numbers = (np.asarray(x) if is_float(x) else read_amounts(x, marks).values for x in columns)
     return any(x[-1] and np.isclose(np.nansum(x[:-1]), x[-1], rtol=1e-3) for x in numbers)

@@ -3,13 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Collection
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-
-from ocnode.errors import OcnodeError
 
 MISSING = frozenset(
     (
@@ -34,12 +31,6 @@ _IDENTIFIER = r"^[-+]?0[0-9]|^\+[0-9]{7}"  # 007, or a telephone number
 
 # A spreadsheet runs such text as a formula unless an apostrophe precedes it.
 FORMULA = r"'*\s*[-+=@]."
-
-NAME_THE_MARK = "data.format.decimal=comma or data.format.decimal=point"
-AMBIGUOUS = (
-    "may have a decimal mark or a thousands separator. "
-    f"Name the file's decimal mark: {NAME_THE_MARK}"
-)
 
 
 def is_number(cell: str) -> bool:
@@ -109,27 +100,24 @@ def as_text(cells: pa.Array) -> pa.Array:
     return pa.array(words, cells.type).take(coded.indices)
 
 
-def typed_columns(
-    columns: dict[str, pa.Array], rows: np.ndarray, decimal: str | None, shown: set[str], path: Path
-) -> tuple[dict[str, pa.Array], str | None]:
-    """Give each column of text the type that all of its cells share.
+def spread(cells: pa.Array) -> pa.Array:
+    """A few filled cells from all over a column, whose top may be unlike the rest."""
+    probe = without(cells.take(np.arange(0, len(cells), len(cells) // PROBE + 1)), MISSING)
+    return probe.drop_null() or without(cells, MISSING).drop_null()[:PROBE]
 
-    Also returns the decimal mark, if it is known. `shown` are the marks of the other columns.
-    """
-    numeric, typed = {}, {}
-    for name, cells in columns.items():
-        probe = [cell for cell in cells[:PROBE].to_pylist() if cell not in MISSING]
-        probe = probe or without(cells, MISSING).drop_null()[:PROBE].to_pylist()
-        if 2 * sum(map(is_number, probe)) >= len(probe):
-            numeric[name] = cells
-        elif {cell.lower() for cell in probe} <= {"true", "false"}:
-            typed[name] = _truths(cells)
-    decimal = decimal or _decimal_mark(numeric, rows, shown, path)
-    typed |= {name: _numbers(cells, decimal or "point") for name, cells in numeric.items()}
-    return {
-        name: as_text(cells) if typed.get(name) is None else typed[name]
-        for name, cells in columns.items()
-    }, decimal
+
+def seems_numeric(probe: pa.Array) -> bool:
+    return 2 * sum(map(is_number, probe.to_pylist())) >= len(probe)
+
+
+def typed(cells: pa.Array, decimal: str) -> pa.Array:
+    """Text as the type that all of its cells share."""
+    found = None
+    if seems_numeric(probe := spread(cells)):
+        found = _numbers(cells, decimal)
+    elif {cell.lower() for cell in probe.to_pylist()} <= {"true", "false"}:
+        found = _truths(cells)
+    return as_text(cells) if found is None else found
 
 
 def _all(mask: pa.Array) -> bool:
@@ -140,26 +128,6 @@ def _truths(cells: pa.Array) -> pa.Array | None:
     words = pc.ascii_lower(without(cells, MISSING))
     is_true = pc.equal(words, "true")
     return is_true if _all(pc.or_(is_true, pc.equal(words, "false"))) else None
-
-
-def _decimal_mark(
-    columns: dict[str, pa.Array], rows: np.ndarray, shown: set[str], path: Path
-) -> str | None:
-    own = {name: shown_marks(cells) for name, cells in columns.items()}
-    shown = shown.union(*own.values())
-    mark = "comma" if shown == {"comma"} else "point"
-    # 1.234 is taken for a thousand, and 1,234 among both marks for anything, only on request.
-    doubtful = "." if mark == "comma" else ","
-    for name, cells in columns.items():
-        if shown != {"point"} and not own[name] and contains(cells, doubtful):
-            found = pc.and_(
-                pc.match_substring_regex(cells, NUMBER["point"]),
-                pc.match_substring(cells, doubtful),
-            )
-            if (at := pc.index(found, True).as_py()) >= 0:
-                cell = f"column '{name}', row {rows[at]}: '{cells[at]}'"
-                raise OcnodeError(f"{path}, {cell} {AMBIGUOUS}.")
-    return mark if shown else None
 
 
 def ungrouped(cells: pa.Array, decimal: str) -> pa.Array:
@@ -194,7 +162,7 @@ def _numbers(cells: pa.Array, decimal: str) -> pa.Array | None:
 
 
 def _is_whole(cells: pa.Array) -> bool:
-    if cells.null_count == len(cells) or contains(cells, ".,"):
+    if cells.null_count == len(cells):
         return False
     return _all(
         pc.ascii_is_decimal(pc.ascii_ltrim(cells, "+-") if contains(cells, "+-") else cells)

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ocnode.errors import OcnodeError, notify
-from ocnode.tables.amounts import Amounts, read_amounts
+from ocnode.tables.amounts import Amounts, Marks, read_amounts
 from ocnode.tables.wording import listed
 
 
@@ -88,7 +88,8 @@ def _parse(column: pd.Series) -> Amounts:
         return Amounts(values, ~np.isnan(values), np.zeros(len(column), bool))
     # Parquet's decimals come as objects, which Python spells with a point.
     is_spelt = column.dtype != object or pd.api.types.infer_dtype(column) == "string"
-    return read_amounts(text_cells(column), column.attrs.get("decimal") if is_spelt else "point")
+    marks = column.attrs.get("marks", ()) if is_spelt else ("point",)
+    return read_amounts(text_cells(column), Marks(*marks))
 
 
 def text_cells(column: pd.Series) -> pa.Array:

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ocnode.errors import OcnodeError
+from ocnode.tables.amounts import Marks
 from ocnode.tables.body import Contents, assemble, check_names, default_names
 from ocnode.tables.format import TableFormat, check_size, unreadable
 
@@ -48,7 +49,7 @@ def read_table(
 
     The index holds each row's number in the file, from 1 and as a spreadsheet shows it, so that
     messages can name the row after any filtering or sorting. `attrs["has_header"]` says whether
-    the names are the file's own, and `attrs["decimal"]` is its decimal mark, if that is known.
+    the names are the file's own, and `attrs["marks"]` what is known of its decimal mark.
     """
     path = Path(path).expanduser()
     try:
@@ -65,7 +66,7 @@ def read_table(
         if cells.null_count and cells.type in _NULLABLE:
             frame[name] = cells.to_pandas(types_mapper=_NULLABLE.get)
     frame.index = pd.Index(contents.rows, name="row")
-    frame.attrs = {"has_header": contents.has_header, "decimal": contents.decimal}
+    frame.attrs = {"has_header": contents.has_header, "marks": contents.marks}
     return frame
 
 
@@ -118,4 +119,4 @@ def _numbered(table: pa.Table, format: TableFormat, has_header: bool) -> Content
     rows = np.arange(1, table.num_rows + 1)
     if not (kept := ~np.isin(rows, format.skip)).all():
         table, rows = table.filter(kept), rows[kept]
-    return Contents(table, rows, has_header, format.decimal)
+    return Contents(table, rows, has_header, Marks(format.decimal))

@@ -51,6 +51,9 @@ class DataModule(LightningDataModule):
         """Read data that the model was not trained on as `split`, following `description`."""
         raise NotImplementedError
 
+    def follow(self, description: dict[str, Any]) -> None:
+        """Before `load`, resolve to read the data as a saved run of the same data did."""
+
     def inherit(self, description: dict[str, Any]) -> None:
         """After `load`, take over what was inferred from the data when saved weights were made."""
 
