@@ -112,11 +112,11 @@ def table_marks(
     columns: dict[str, pa.Array], rows: np.ndarray, named: str | None, shown: set[str], path: Path
 ) -> Marks:
     """What columns of text tell of the decimal mark. `shown` are the marks of the other columns."""
-    bare, amounts = {}, {}
-    for name, cells in columns.items():
-        if contains(cells, ".,") and any(map(seems_numeric, (spread(cells), cells[:PROBE]))):
+    bare, amounts, marked = {}, {}, {k: x for k, x in columns.items() if contains(x, ".,")}
+    for name, cells in marked.items():
+        if seems_numeric(probe := spread(cells)) or seems_numeric(cells[:PROBE]):
             bare[name] = cells
-        elif contains(cells, ".,") and seems_numeric(_parted(spread(cells))[0].fill_null("")):
+        elif (named or not shown) and seems_numeric(_parted(probe)[0].fill_null("")):
             amounts[name] = _parted(cells)[0]
     own = {name: shown_marks(cells) for name, cells in (bare | amounts).items()}
     shown = shown.union(*map(own.__getitem__, bare)) or set().union(*own.values())
