@@ -22,6 +22,8 @@ MAX_DROPPED_SHARE = 0.5  # of the rows
 SAMPLE_ROWS = 4000
 
 _INDEX_NAME = re.compile(r"(?i)unnamed: \d+|__index_level_\d+__|index|row|(.*[ _])?id")
+# Those of counts and flags too, as in rooms_nr and smoker_no. NO is a gas.
+_NUMBER_NAME = re.compile(r"(?i:#|(.*[-_ .])?(nr\.?|no\.|n°))|.*([a-z]ID|Id|Nr|No|[-_ ]no)")
 _TELEPHONE = r"(?:\+\d{1,3}|\d{3})(?: \d{3}){2,}"  # if all are equally long
 
 
@@ -177,7 +179,7 @@ def _fault(frame: pd.DataFrame, name: str, is_chosen: bool, path: str | Path) ->
         return (
             f"over {MAX_BLANK_SHARE:.0%} blank (choose with data.columns to drop the rows instead)"
         )
-    if _is_counter(name, values):
+    if is_counter(frame[name], values):
         return "a row counter or identifier (data.columns can choose it)"
     return None
 
@@ -186,11 +188,26 @@ def _has_codes(column: pd.Series) -> bool:
     return bool(column.astype("string").str.fullmatch(r"\+?0\d+|\+\d{7,}|\d{19,}").any())
 
 
-def _is_counter(name: str, values: np.ndarray) -> bool:
-    is_named_so = _INDEX_NAME.fullmatch(name) is not None
-    if not (is_named_so or np.ptp(values) == len(values) - 1) or (values % 1).any():
+def is_counter(column: pd.Series, values: np.ndarray, may_grow: bool = False) -> bool:
+    """Whether a column's numbers only tell rows apart, unless a saved run modelled them.
+
+    With `may_grow`, as for a meter's readings over time, only steps of 1 give a counter away.
+    """
+    name, values = str(column.name), values[~np.isnan(values)]
+    if name in column.attrs.get("modelled", ()) or len(values) < 2 or (values % 1).any():
         return False
-    return is_named_so or len(np.unique(values)) == len(values)
+    gaps = np.diff(np.sort(values))
+    gaps, n = gaps[gaps > 0], len(values)
+    if _INDEX_NAME.fullmatch(name) or (_NUMBER_NAME.fullmatch(name) and len(gaps) > min(50, n / 2)):
+        return True
+    gap = np.median(gaps) if len(gaps) else np.inf
+    if may_grow and (gap > 1 or n < MIN_ROWS):
+        return False
+    # Measurements that lay so close together would repeat about n / (3 gap) times.
+    is_too_distinct = n - 1 - len(gaps) <= max(n, MIN_ROWS) / (10 * gap) - 2
+    # A sorted measurement thins out in its tails, and a counter does not.
+    is_steady = abs(np.sign(np.diff(values)).sum()) == n - 1 and gaps.mean() < 2 * gap
+    return bool(is_too_distinct or is_steady)
 
 
 def complete_rows(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from ocnode.datamodules.columns import holds_numbers
+from ocnode.datamodules.columns import holds_numbers, is_counter
 from ocnode.datamodules.series_splits import SHORT, By, part_spans, runs_of, split_series
 from ocnode.datamodules.series_table import Clock, SeriesTable
 from ocnode.datamodules.splits import (
@@ -24,7 +24,7 @@ from ocnode.datamodules.times import SECONDS
 from ocnode.errors import OcnodeError, notify
 from ocnode.series.polynomial import affordable_degree
 from ocnode.series.survey import is_complete
-from ocnode.tables import absent_columns, find_columns, write_table
+from ocnode.tables import absent_columns, find_columns, numeric_values, write_table
 from ocnode.tables.wording import listed
 from ocnode.tables.write import with_columns
 
@@ -41,7 +41,7 @@ class Recordings(TableFile):
     Args:
         time: The column of times: numbers, dates or durations.
         period: The time between rows, for a table that has no such column.
-        states: The columns to model. Unset, every numeric column that has no other use.
+        states: The columns to model. Unset, every numeric one with no other use, except counters.
         inputs: Columns that are known at all times, and drive the states.
         interpolation: How inputs run between rows: linearly, or held from each row to the next.
         covariates: Columns that are constant within a series, such as a dose.
@@ -228,7 +228,11 @@ class Recordings(TableFile):
             uses[name] = key
         if not found["states"]:
             free = [name for name in frame.columns if name not in uses]
-            found["states"] = [name for name in free if holds_numbers(frame[name], self.file)]
+            free = [name for name in free if holds_numbers(frame[name], self.file)]
+            numbers = zip(free, numeric_values(frame, free, self.file).T, strict=True)
+            if counters := [name for name, x in numbers if is_counter(frame[name], x, True)]:
+                notify(f"{self.file}: left out {listed(counters)}: a row counter or identifier.")
+            found["states"] = [name for name in free if name not in counters]
             if not found["states"]:
                 raise OcnodeError(f"{self.file} has no other numeric column. Name data.states.")
             notify(f"The states are {listed(found['states'])}. data.states chooses others.")
