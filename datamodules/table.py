@@ -82,7 +82,9 @@ class TableFile(DataModule):
             frame = read_table(self.file, replace(self.format, decimal="point"))
             notify(f"{error} The saved run took it for a decimal point, and still does.")
         if self.modelled is not None:  # whose columns were read, so no mark may refuse them now
-            frame.attrs["marks"] = frame.attrs["marks"]._replace(is_binding=False)
+            frame.attrs["marks"] = frame.attrs["marks"]._replace(
+                is_binding=False, is_unlikely=False
+            )
             frame.attrs["modelled"] = self.modelled
         return frame
 

@@ -18,6 +18,7 @@ from ocnode.tables import (
     numeric_share,
     numeric_values,
     read_table,
+    with_numbers,
     write_table,
 )
 
@@ -430,6 +431,40 @@ def test_the_named_mark_holds_for_all_columns_if_one_depends_on_it(read, caplog,
     assert "mark in 'a' is not the comma" in caplog.text
     with pytest.raises(OcnodeError, match=r"'0\.5' has another decimal mark"):
         numeric_values(frame, ["a", "b"], "t.csv")
+
+
+@pytest.mark.parametrize("unit", ["", " kg"])
+def test_a_named_comma_makes_no_thousands_where_commas_only_part_cells(read, unit):
+    text = f"a,b\n2.125{unit},1\n1.250{unit},2\n"
+    with pytest.raises(OcnodeError, match=r"row 2: '2\.125.*data.format.decimal=point"):
+        numeric_values(read(text, decimal="comma"), ["a"], "t.csv")
+    for other in text + f'3{unit},"0,5"\n', text.replace(",", ";"), f"a\n2.125{unit}\n":
+        assert numeric_values(read(other, decimal="comma"), ["a"], "t.csv")[0] == 2125
+
+
+def test_points_under_a_named_comma_are_written_back_as_numbers(read, tmp_path):
+    text = "a,b\n-1.79,0.5\n0.02,1.125\n"
+    write_table(read(text, decimal="comma"), path := tmp_path / "out.csv")
+    assert path.read_text() == text
+
+
+@pytest.mark.parametrize("price", ["18.164,53 €", "18.164,53", "EUR 18.164,-"])
+@pytest.mark.parametrize("a", ["0,19", "1"])
+def test_a_cell_with_both_marks_settles_thousands(read, a, price):
+    frame = read(f"a;km;price\n{a};119.300;{price}\n2;96.952;{price}\n")
+    assert frame["km"].tolist() == [119300, 96952]
+
+
+def test_a_column_of_words_is_not_mended_by_skipping_rows(read):
+    with pytest.raises(OcnodeError, match="holds text: write it as numbers"):
+        numbers(read, "aus|an|an")
+
+
+def test_with_numbers_reads_amounts_and_leaves_labels(read):
+    frame = read("share,zip,term,mass,town\n5.3%,01067,1 day,1 kg,Ulm\n,10115,2 days,2 g,Hof\n")
+    expected = frame.assign(share=[5.3, np.nan])
+    pd.testing.assert_frame_equal(with_numbers(frame, keep=["term"]), expected)
+    assert frame["share"].iloc[0] == "5.3%"
 
 
 def test_totals_are_found_among_amounts_and_leave_their_column_numeric(read):

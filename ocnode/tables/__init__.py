@@ -1,7 +1,13 @@
 """The one reader and writer of users' tables."""
 
 from ocnode.tables.format import TableFormat
-from ocnode.tables.lookup import absent_columns, find_columns, numeric_share, numeric_values
+from ocnode.tables.lookup import (
+    absent_columns,
+    find_columns,
+    numeric_share,
+    numeric_values,
+    with_numbers,
+)
 from ocnode.tables.read import read_table
 from ocnode.tables.write import check_writable, write_table
 
@@ -13,5 +19,6 @@ __all__ = [
     "numeric_share",
     "numeric_values",
     "read_table",
+    "with_numbers",
     "write_table",
 ]

@@ -18,12 +18,14 @@ from ocnode.tables.cells import (
     MISSING,
     NUMBER,
     PROBE,
+    as_text,
     contains,
     replaced,
     seems_numeric,
     shown_marks,
     spread,
     trimmed,
+    typed,
     ungrouped,
     without,
 )
@@ -34,6 +36,7 @@ CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|INR|
 _FULL_WIDTH = "０１２３４５６７８９．－"  # as East Asian keyboards type them
 _EXPONENT = "[eE][-+−]?[0-9]+|[dD][-+][0-9]+"  # the second is Fortran's
 _DIGITS = f"[.,]?[0-9](?:[0-9., {GROUPING}]*[0-9])?[.,]?(?:{_EXPONENT})?"
+_BOTH_MARKS = r"^[^0-9.,]{0,5}[1-9][0-9]?[0-9]?(\.[0-9]{3})+,[-–0-9][^.,]*$"  # 18.164,53 €
 _PARTS = f"^(?P<before>[^0-9.,]*)(?P<digits>{_DIGITS})(?P<after>.*)$"
 # A closed list, since most other letters after digits make a label: 5 May, 7 pm, 12 Elm.
 _UNIT = (
@@ -51,6 +54,10 @@ _FRAME = re.compile(
 _NAME_THE_MARK = "Name the mark with data.format.decimal=comma or data.format.decimal=point"
 _AMBIGUOUS = f"may have a decimal mark or a thousands separator. {_NAME_THE_MARK}"
 _OTHER_MARK = f"has another decimal mark than other numbers. {_NAME_THE_MARK}, or write them alike"
+_UNLIKELY = (
+    "has a thousands separator by data.format.decimal=comma, but commas separate this file's "
+    "cells. Type data.format.decimal=point, or write thousands without a separator"
+)
 _OTHER_UNIT = "differs in its unit from the other cells, which {}. Convert them to one unit"
 _ALL_BOOKED = "may be negative, or only marked as its whole column is. Put any minus in front"
 
@@ -61,6 +68,7 @@ class Marks(NamedTuple):
     decimal: str | None = None
     doubtful: str = ""
     is_binding: bool = False  # even on a column in which no cell fits it
+    is_unlikely: bool = False  # a comma that was named for a file in which it only parts cells
 
 
 @dataclass
@@ -88,8 +96,7 @@ def read_amounts(cells: pa.Array, marks: Marks) -> Amounts:
     fits = {mark: _matches(digits, NUMBER[mark]) for mark in MARKS}
     is_number, own = fits["point"] | fits["comma"], shown_marks(digits)
     mark = "comma" if own == {"comma"} else "point"
-    # A run's option outlives its file, so it yields to a column in which no cell fits it.
-    if marks.decimal and (marks.is_binding or _matches(digits, "[.,]")[fits[marks.decimal]].any()):
+    if marks.decimal and _binds(marks, digits):
         mark = marks.decimal
     plain = ungrouped(pc.if_else(fits[mark], digits, None), mark)
     values = signs * np.asarray(plain.cast(pa.float64()))
@@ -100,6 +107,7 @@ def read_amounts(cells: pa.Array, marks: Marks) -> Amounts:
     doubtful = marks.doubtful if marks.decimal else ".," if re.search(CURRENCY, unit) else ","
     doubts = {
         _OTHER_MARK: is_number & ~fits[mark],
+        _UNLIKELY: is_number & (marks.is_unlikely and not own and _twofold(digits)),
         _AMBIGUOUS: is_number & (not own and _twofold(digits, doubtful)),
         _ALL_BOOKED: is_number & is_booked[is_number].all(),
         _OTHER_UNIT.format(f"are in {unit}" if unit else "have none"): is_sized & (units != unit),
@@ -108,8 +116,31 @@ def read_amounts(cells: pa.Array, marks: Marks) -> Amounts:
     return Amounts(values, is_number, np.asarray(cells.is_valid()) & ~is_number, unit, doubt)
 
 
+def _binds(marks: Marks, digits: pa.Array) -> bool:
+    """A run's option outlives its file, so it yields to a column in which no cell fits it."""
+    if marks.is_unlikely and shown_marks(digits):
+        return marks.is_binding
+    fits = _matches(digits, NUMBER[marks.decimal or "point"])
+    return marks.is_binding or bool(_matches(digits, "[.,]")[fits].any())
+
+
+def typed_column(cells: pa.Array, marks: Marks) -> pa.Array:
+    """A column in the type of its cells. Numbers in doubt stay text, for `read_amounts` to name."""
+    if marks.decimal != "comma":
+        return typed(cells, "point")
+    own = shown_marks(cells)
+    if marks.is_unlikely and not own and _twofold(cells).any():
+        return as_text(cells)
+    return typed(cells, "point" if own == {"point"} and not _binds(marks, cells) else "comma")
+
+
 def table_marks(
-    columns: dict[str, pa.Array], rows: np.ndarray, named: str | None, shown: set[str], path: Path
+    columns: dict[str, pa.Array],
+    rows: np.ndarray,
+    named: str | None,
+    shown: set[str],
+    separator: str | None,
+    path: Path,
 ) -> Marks:
     """What columns of text tell of the decimal mark. `shown` are the marks of the other columns."""
     bare, amounts, marked = {}, {}, {k: x for k, x in columns.items() if contains(x, ".,")}
@@ -126,9 +157,15 @@ def table_marks(
     unclear = {name: cells for name, cells in (bare | amounts).items() if not own[name]}
     if named:
         is_contested = bool(shown) and named not in shown
-        return Marks(named, "", is_contested and any(_twofold(x).any() for x in unclear.values()))
-    # 1.234 is taken for a thousand, and 1,234 among both marks for anything, only on request.
+        is_binding = is_contested and any(_twofold(x).any() for x in unclear.values())
+        is_unlikely = (named, separator) == ("comma", ",") and "comma" not in shown
+        is_unlikely &= not any(_matches(x, ",").any() for x in (bare | amounts).values())
+        return Marks(named, "", is_binding, is_unlikely)
+    # A decimal comma alone does not make a thousand of 1.234, but a cell with both marks does.
     doubtful = "" if shown == {"point"} else "." if mark == "comma" else ","
+    dotted = (cells for cells in marked.values() if contains(cells, "."))
+    if mark == "comma" and any(_matches(cells, _BOTH_MARKS).any() for cells in dotted):
+        doubtful = ""
     for name, cells in unclear.items():
         if name in bare and len(at := np.flatnonzero(_twofold(cells, doubtful))):
             cell = f"column '{name}', row {rows[at[0]]}: '{cells[at[0]]}'"

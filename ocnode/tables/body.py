@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ocnode.errors import OcnodeError, notify
-from ocnode.tables.amounts import Marks, read_amounts, table_marks
-from ocnode.tables.cells import as_text, trimmed, typed
+from ocnode.tables.amounts import Marks, read_amounts, table_marks, typed_column
+from ocnode.tables.cells import as_text, trimmed
 from ocnode.tables.format import TableFormat
 from ocnode.tables.wording import listed
 
@@ -27,12 +27,14 @@ class Body:
         rows: The number of each row.
         marks: The decimal mark that those floats had.
         header: The names, if there are any.
+        separator: What stood between the cells of a text with several columns.
     """
 
     columns: list[pa.Array]
     rows: np.ndarray
     marks: set[str] = field(default_factory=set)
     header: list[str] | None = None
+    separator: str | None = None
 
 
 @dataclass
@@ -68,8 +70,8 @@ def assemble(body: Body, format: TableFormat, keeps_text: bool, path: Path) -> C
         notify(f"{path}: left out row {rows[-1]}, which holds the totals of the rows above.")
         named, rows = {name: cells[:-1] for name, cells in named.items()}, rows[:-1]
     texts = {name: cells for name, cells in named.items() if not is_float(cells)}
-    marks = table_marks(texts, rows, format.decimal, body.marks, path)
-    named |= {name: typed(cells, marks.decimal or "point") for name, cells in texts.items()}
+    marks = table_marks(texts, rows, format.decimal, body.marks, body.separator, path)
+    named |= {name: typed_column(cells, marks) for name, cells in texts.items()}
     return Contents(pa.table(named), rows, body.header is not None, marks)
 
 

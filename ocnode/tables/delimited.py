@@ -47,6 +47,7 @@ def read_delimited(path: Path, format: TableFormat, as_text: bool) -> Body:
         _check_quotes(body, text, path)
     body.columns = [_unguarded(cells) for cells in body.columns]
     body.header = layout.header and _unguarded(pa.array(layout.header)).to_pylist()
+    body.separator = separator if parser.width > 1 else None
     return body
 
 

@@ -52,12 +52,14 @@ def numeric_values(frame: pd.DataFrame, names: Sequence[str], path: str | Path) 
         values[at] = amounts.values
         if len(faults := np.flatnonzero(amounts.is_word | np.isinf(values[at]))):
             first, rows = faults[0], frame.index[faults]
-            fault = (
-                "is not a finite number"
-                + (f" (nor are the cells in rows {listed(rows[1:])})" if len(rows) > 1 else "")
-                + ". Correct or empty the cell, or leave its row out with "
-                + f"data.format.skip=[{rows[0]}]"
+            others = f" (nor are the cells in rows {listed(rows[1:])})" if len(rows) > 1 else ""
+            remedy = (
+                "The column holds text: write it as numbers, such as 0 and 1 for off and on"
+                if amounts.is_word.sum() > max(1, amounts.is_number.sum())
+                else "Correct or empty the cell, or leave its row out with "
+                f"data.format.skip=[{rows[0]}]"
             )
+            fault = f"is not a finite number{others}. {remedy}"
         elif amounts.doubt:
             first, fault = amounts.doubt
         else:
@@ -67,6 +69,25 @@ def numeric_values(frame: pd.DataFrame, names: Sequence[str], path: str | Path) 
         cell = str(column.iloc[first])[:60]
         raise OcnodeError(f"{path}, column '{name}', row {frame.index[first]}: {cell!r} {fault}.")
     return values.T
+
+
+def with_numbers(frame: pd.DataFrame, keep: Sequence[str] = ()) -> pd.DataFrame:
+    """The frame with floats for amounts such as `5.3%`, except in the columns to `keep`.
+
+    Labels and codes such as `007` stay text. So do amounts in doubt, which a notice names.
+    """
+    frame, path = frame.copy(deep=False), "the table"
+    for name in frame.columns.drop(find_columns(frame, keep, path)):
+        column = frame[name]
+        if _is_numeric(column) or numeric_share(column) <= 0.5:
+            continue
+        if pd.api.types.is_string_dtype(column) and column.dropna().str.fullmatch(r"\+?\d+").all():
+            continue
+        try:
+            frame[name] = numeric_values(frame, [name], path)[:, 0]
+        except OcnodeError as error:
+            notify(f"{error} Until then, the column stays text.")
+    return frame
 
 
 def numeric_share(column: pd.Series) -> float:

@@ -11,7 +11,7 @@ from ocnode.datamodules.table import Table
 from ocnode.datamodules.targets import TargetTable
 from ocnode.datamodules.times import read_times
 from ocnode.errors import OcnodeError
-from ocnode.tables import read_table
+from ocnode.tables import TableFormat, read_table
 
 N = 120
 A, B = np.random.default_rng(0).normal(10, 3, (2, N))
@@ -83,6 +83,13 @@ def test_a_saved_run_keeps_the_decimal_point_that_it_assumed(tmp_path):
     (data := Table(str(path))).follow({"columns": ["a"]})
     data.load()
     assert data.description == {"columns": ["a"]} and data.splits["train"].max() < 30
+
+
+def test_a_saved_run_keeps_the_thousands_of_its_comma_separated_file(tmp_path):
+    path = save(tmp_path / "t.csv", c=[f"{x:.3f}" for x in abs(A * B) + 1])
+    (data := Table(path, ["c"], format=TableFormat(decimal="comma"))).follow({"columns": ["c"]})
+    data.load()
+    assert data.splits["train"].min() > 1000
 
 
 RUNS = {
