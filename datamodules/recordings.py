@@ -39,7 +39,7 @@ class Recordings(TableFile):
     """A table with one row per series and time, in any order.
 
     Args:
-        time: The column of times: numbers, dates or durations.
+        time: The column of times: numbers, dates or durations. Or [date,time of day].
         period: The time between rows, for a table that has no such column.
         states: The columns to model. Unset, every numeric one with no other use, except counters.
         inputs: Columns that are known at all times, and drive the states.
@@ -62,10 +62,11 @@ class Recordings(TableFile):
     refuses_seen = False
     evaluation_batch_size = 1024  # series
     free_in_evaluation: ClassVar[tuple[str, ...]] = ("data.forecast", "data.same_series")
+    free_in_description = ("day_format",)
 
     def __init__(
         self,
-        time: str | None = None,
+        time: Names = None,
         period: float | None = None,
         states: Names = None,
         inputs: Names = None,
@@ -90,7 +91,11 @@ class Recordings(TableFile):
         if (history is not None and history < 1) or split_seed < 0:
             raise OcnodeError("data.history must be at least 1, data.split_seed at least 0.")
         check_fractions(fractions)
-        self.clock = Clock(time, period, SECONDS[time_unit], date_format)
+        self.time = as_names(time)
+        if len(self.time) > 2:
+            raise OcnodeError("data.time names one column, or two: a date and a time of day.")
+        column, time_of_day, *_ = *self.time, None, None
+        self.clock = Clock(column, period, SECONDS[time_unit], date_format, time_of_day)
         self.states, self.inputs, self.covariates, self.group, self.held = map(
             as_names, (states, inputs, covariates, group, test)
         )
@@ -135,6 +140,7 @@ class Recordings(TableFile):
         time_unit = self.clock.unit if table.has_dates else None
         self.description = roles | {
             "time_unit": time_unit,
+            "day_format": table.day_format,
             "history": history,
             "complete": complete,
             "degree": affordable_degree(variables, len(self.splits["train"].times) * complete),
@@ -216,7 +222,7 @@ class Recordings(TableFile):
         """The table's own spelling of the columns in each role."""
         self._check_clock(frame)
         given = {key: getattr(self, key) for key in ("states", "inputs", "covariates", "group")}
-        given |= {"time": as_names(self.clock.column), "split": as_names(self.split)}
+        given |= {"time": self.time, "split": as_names(self.split)}
         found = {key: find_columns(frame, names, self.file) for key, names in given.items()}
         uses: dict[str, str] = {}
         for key, name in ((key, name) for key, names in found.items() for name in names):

@@ -30,6 +30,7 @@ class Clock:
     period: float | None
     unit: float
     date_format: str | None
+    time_of_day: str | None = None  # a second column, if the first holds only dates
 
 
 class SeriesTable:
@@ -42,6 +43,7 @@ class SeriesTable:
     Attributes:
         order: The position in the frame of each sorted row.
         spans, labels: The rows of each series, and what its group column calls it.
+        day_format: The spelling of the days, if the table shows it.
         fresh: Whether it is a series' beginning. What follows a pause counts as a series apart.
     """
 
@@ -56,13 +58,19 @@ class SeriesTable:
         self.path, self.roles = path, roles
         codes, self.labels = _groups(frame, find_columns(frame, group, path), path)
         self.names = [f"series '{label}'" for label in self.labels] if group else ["the series"]
+        self.day_format = None
         if clock.column is None:
             assert clock.period is not None
             times, kind = clock.period * _sample_numbers(frame, codes, path), "numbers"
             self.time_cells = pd.Series(times)
         else:
             (name,) = find_columns(frame, [clock.column], path)
-            times, kind = read_times(frame, name, path, clock.unit, clock.date_format)
+            if clock.time_of_day:
+                (hour,) = find_columns(frame, [clock.time_of_day], path)
+                frame = frame.assign(**{name: _joined(frame[name], frame[hour], path)})
+            times, kind, self.day_format = read_times(
+                frame, name, path, clock.unit, clock.date_format, roles.get("day_format")
+            )
             self.time_cells, frame = frame[name], frame.assign(**{name: times})  # as an input too
         if kind == "durations":
             _check_midnight(times * clock.unit, codes, frame.index, path)
@@ -72,7 +80,7 @@ class SeriesTable:
         self.rows = frame.index.to_numpy()[self.order]
         bounds = np.searchsorted(self.owners, range(len(self.labels) + 1))
         self.spans: list[Span] = list(pairwise(bounds.tolist()))
-        self._check_repeats()
+        self._check_repeats(clock)
         self._check_spellings()
 
         self.states, inputs, covariates = (
@@ -127,7 +135,7 @@ class SeriesTable:
         self.spans = list(pairwise([*firsts.tolist(), len(self.times)]))
         self.owners = np.searchsorted(firsts, range(len(self.times)), "right") - 1
 
-    def _check_repeats(self) -> None:
+    def _check_repeats(self, clock: Clock) -> None:
         repeats = np.flatnonzero((np.diff(self.times) == 0) & (np.diff(self.owners) == 0))
         if len(repeats):
             row = int(repeats[0])
@@ -137,6 +145,11 @@ class SeriesTable:
                 + (f", and {len(repeats) - 1} more times repeat" if len(repeats) > 1 else "")
                 + ". Merge such rows or, if they are of different series, name the column that "
                 "tells them apart with data.group."
+                + (
+                    _why_dates_repeat(self.times[repeats] * clock.unit, clock)
+                    if self.has_dates
+                    else ""
+                )
             )
 
     def _check_spellings(self) -> None:
@@ -218,6 +231,28 @@ def _groups(frame: pd.DataFrame, group: list[str], path: Path) -> tuple[np.ndarr
     return grouped.ngroup().to_numpy(), labels
 
 
+def _joined(days: pd.Series, hours: pd.Series, path: Path) -> pd.Series:
+    text = hours.astype("string").str.strip()
+    if len(faults := text[~text.str.match(r"\d\d?:\d\d", na=True)]):
+        raise OcnodeError(
+            f"{path}, column '{hours.name}', row {faults.index[0]}: {faults.iloc[0][:60]!r} is no "
+            "time of day, such as 15:30. Two columns in data.time are a date and then its time."
+        )
+    return days.astype("string").str.strip() + " " + text
+
+
+def _why_dates_repeat(seconds: np.ndarray, clock: Clock) -> str:
+    dates = pd.to_datetime(seconds.round(), unit="s")
+    if not clock.time_of_day and (dates == dates.normalize()).all():
+        return f" If another column has the time of day, type 'data.time=[{clock.column},COLUMN]'."
+    if ((dates.day_name() == "Sunday") & dates.month.isin([4, 10, 11]) & (dates.hour < 4)).all():
+        return (
+            " If the clocks went back from summer time that night, export the times in UTC, or "
+            "write each with its offset, as in 02:00+02:00 and 02:00+01:00."
+        )
+    return ""
+
+
 def _check_midnight(seconds: np.ndarray, codes: np.ndarray, rows: pd.Index, path: Path) -> None:
     """Sorting would put the morning of a night's recording before its evening."""
     order = np.argsort(codes, kind="stable")
@@ -225,7 +260,8 @@ def _check_midnight(seconds: np.ndarray, codes: np.ndarray, rows: pd.Index, path
     if seconds.max() < 86400 and (steps < 0).any() and (steps[steps < 0] < -43200).all():
         raise OcnodeError(
             f"{path}, row {rows[order[np.argmax(steps < 0) + 1]]}: the clock seems to pass "
-            "midnight. Add the date to each time, or count on past 24:00."
+            "midnight. Name a column of dates too, as in 'data.time=[date,time]', add the date to "
+            "each time, or count on past 24:00."
         )
 
 

@@ -16,10 +16,18 @@ SECONDS = {"seconds": 1.0, "minutes": 60.0, "hours": 3600.0, "days": 86400.0}
 
 
 def read_times(
-    frame: pd.DataFrame, name: str, path: Path, unit: float, date_format: str | None
-) -> tuple[np.ndarray, str]:
-    """The times, and whether they are "numbers", or "dates" or "durations" in `unit` seconds."""
-    column, where = frame[name], f"{path}, column '{name}'"
+    frame: pd.DataFrame,
+    name: str,
+    path: Path,
+    unit: float,
+    date_format: str | None,
+    fitted: str | None = None,
+) -> tuple[np.ndarray, str, str | None]:
+    """The times, and whether they are "numbers", or "dates" or "durations" in `unit` seconds.
+
+    Last comes the spelling of the day, if the cells show it. A run's `fitted` one settles doubts.
+    """
+    column, where, day = frame[name], f"{path}, column '{name}'", None
     if len(blank := frame.index[column.isna()]):
         raise OcnodeError(f"{where}: rows {listed(blank)} have no time. Fill or delete them.")
     if column.dtype.kind not in "Mm":
@@ -30,13 +38,13 @@ def read_times(
             times = numeric_values(frame, [name], path)[:, 0]
             if len(blank := frame.index[np.isnan(times)]):
                 raise OcnodeError(f"{where}: rows {listed(blank)} have no time.")
-            return times, "numbers"
-        column = _parse(column.astype(str).str.strip(), date_format, where)
+            return times, "numbers", None
+        column, day = _parse(column.astype(str).str.strip(), date_format, fitted, where)
     is_date = column.dtype.kind == "M"
     if is_date:
         column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
     seconds = (column / pd.Timedelta(seconds=1)).to_numpy(np.float64)
-    return seconds / unit, "dates" if is_date else "durations"
+    return seconds / unit, "dates" if is_date else "durations", day
 
 
 def _packed_format(column: pd.Series) -> str | None:
@@ -49,14 +57,16 @@ def _packed_format(column: pd.Series) -> str | None:
     return None if _dates(column.astype(str), spelling).hasnans else spelling
 
 
-def _parse(text: pd.Series, date_format: str | None, where: str) -> pd.Series:
+def _parse(
+    text: pd.Series, date_format: str | None, fitted: str | None, where: str
+) -> tuple[pd.Series, str | None]:
     """The one reading that fits every cell. Day and month are never told apart by guessing."""
     if not date_format and text.str.contains(",", regex=False).any():
         text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)  # fractions of a second
     if not date_format and text.str.fullmatch(r"\d+:\d\d(:\d\d(\.\d+)?)?").all():
         if (text.str.count(":") == 1).any():
             notify(f"{where} was read as hours:minutes. For minutes:seconds, put 0: in front.")
-        return pd.to_timedelta(text.where(text.str.count(":") == 2, text + ":00"))
+        return pd.to_timedelta(text.where(text.str.count(":") == 2, text + ":00")), None
     formats = [date_format] if date_format else _formats(text)
     try:
         readings = [_dates(text, f) for f in formats]
@@ -69,6 +79,10 @@ def _parse(text: pd.Series, date_format: str | None, where: str) -> pd.Series:
             f"{where}, row {row}: {text[row][:60]!r} is not a number, or a date like the others. "
             'Correct it, or name the spelling, as in data.date_format="%d/%m/%Y %H:%M".'
         )
+    days = set(map(_day, whole))
+    if len(days) > 1 and fitted in days:
+        notify(f"{where} may have the day or the month first. It was read as in the fit, {fitted}.")
+        whole = {f: dates for f, dates in whole.items() if _day(f) == fitted}
     (first, dates), *others = whole.items()
     for second, other in others:
         if (differ := dates != other).any():
@@ -95,7 +109,11 @@ def _parse(text: pd.Series, date_format: str | None, where: str) -> pd.Series:
                 f'{where} was read with the year last, as data.date_format="{first}" would, '
                 f"so it runs from {span}."
             )
-    return dates
+    return dates, _day(first) if len(days) == 1 else None
+
+
+def _day(spelling: str) -> str:
+    return re.sub(r"(?<=%[dYy])[ T,]+%[HI].*", "", spelling)
 
 
 def _without_offsets(text: pd.Series) -> pd.Series:
@@ -109,7 +127,7 @@ def _without_offsets(text: pd.Series) -> pd.Series:
 def _dates(text: pd.Series, spelling: str) -> pd.Series:
     """Spreadsheets leave out the time at midnight. Beside offsets, its zone would be unknown."""
     dates = pd.to_datetime(text, format=spelling, errors="coerce", utc=True)
-    day = re.sub(r"(?<=%[dYy])[ T,]+%[HI].*", "", spelling)
+    day = _day(spelling)
     if day == spelling or "%z" in spelling.lower() or not dates.hasnans:
         return dates
     return dates.fillna(_dates(text, day))

@@ -59,7 +59,8 @@ def restore(session: Session, split: str) -> dict[str, Any]:
 def inherit(data: DataModule, description: dict[str, Any], source: Path) -> None:
     """Have loaded data follow what saved weights were made for, or refuse it."""
     data.inherit(description)
-    if changed := differences(description, data.description):
+    binding = {k: v for k, v in description.items() if k not in data.free_in_description}
+    if changed := differences(binding, data.description):
         raise OcnodeError(f"{shown(source)} was trained on other data: {changed}.")
 
 

@@ -23,6 +23,7 @@ class DataModule(LightningDataModule):
 
     evaluation_batch_size: ClassVar[int | None] = None  # None stands for `batch_size`
     free_in_evaluation: ClassVar[tuple[str, ...]] = ()  # keys that cannot let training data in
+    free_in_description: ClassVar[tuple[str, ...]] = ()  # what saved weights do not depend on
 
     splits: dict[str, Any]  # "train", "val", "test" and "predict", each with a length
     description: dict[str, Any]  # plain data that shapes the model, saved with it
