@@ -1,4 +1,4 @@
-# Hydra's config for `ocnode sweep`, which gives it the names of the jobs to run.
+# Hydra's config for `ocnode sweep`, which gives it the numbers of the jobs to run.
 defaults:
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
@@ -9,4 +9,4 @@ job: ???
 hydra:
   output_subdir: null # a job's own config.yaml is its record
   sweep:
-    subdir: ${job}
+    subdir: . # each job makes its own folder

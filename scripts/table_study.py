@@ -7,18 +7,30 @@ The trees stop early on the validation rows, which also choose among their `SETT
 
 import argparse
 import time
+from collections.abc import Callable
 from itertools import product
 from pathlib import Path
+from timeit import repeat, timeit
 
+import numpy as np
 import pandas as pd
 from fitting import fit
 from reporting import markdown
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import root_mean_squared_error
 
+import ocnode
 from ocnode.datamodules.targets import TargetTable
 
-SETTINGS = list(product((31, 255), (0.05, 0.1)))  # leaves, and the learning rate
+SETTINGS = list(product((31, 255, 1023), (0.05, 0.1)))  # leaves, and the learning rate
+
+
+def latencies(predict: Callable, rows: np.ndarray) -> dict[str, float]:
+    many = np.resize(rows, (100_000, rows.shape[1]))
+    return {
+        "1 row, ms": 1e3 * min(repeat(lambda: predict(rows[:1]), number=1)),
+        "100,000 rows, s": timeit(lambda: predict(many), number=1),
+    }
 
 
 def main() -> None:
@@ -34,6 +46,8 @@ def main() -> None:
 
     (data := TargetTable(options.table, options.target)).load()
     parts = {name: (x[:, :-1].numpy(), x[:, -1].numpy()) for name, x in data.splits.items()}
+    new = parts["test"][0]
+    records[0] |= latencies(ocnode.load(options.out).predict, new)
     for leaves, rate in SETTINGS:
         start = time.perf_counter()
         trees = HistGradientBoostingRegressor(
@@ -42,7 +56,7 @@ def main() -> None:
         trees.fit(*parts["train"], X_val=parts["val"][0], y_val=parts["val"][1])
         about = {"model": f"trees of {leaves}, rate {rate}", "seconds": time.perf_counter() - start}
         errors = {x: root_mean_squared_error(parts[x][1], trees.predict(parts[x][0])) for x in own}
-        records.append(about | errors)
+        records.append(about | errors | latencies(trees.predict, new))
     print(markdown(pd.DataFrame([records[0], min(records[1:], key=lambda x: x["val"])])))
 
 

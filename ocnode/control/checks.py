@@ -65,6 +65,8 @@ def check_problem(problem: Problem) -> None:
 def checked_states(problem: Problem, t: Any, z: Any) -> tuple[Tensor, Tensor]:
     """A user's time, or one for each row, and states, as tensors like the problem's own."""
     like = problem.start
+    if hasattr(z, "columns") and set(problem.state_names) <= set(z.columns):
+        z = z[problem.state_names]
     t, z = (x if isinstance(x, Tensor) else torch.tensor(np.asarray(x, float)) for x in (t, z))
     if z.ndim != 2 or z.shape[1] != len(like) or t.numel() not in (1, len(z)):
         raise OcnodeError(

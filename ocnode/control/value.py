@@ -152,7 +152,10 @@ class AgentsValue(GuidedValue):
         if (left := problem.distance(self.path[-1:]).item()) > max(
             *problem.radii, 0.05 * problem.speed * self.horizon
         ):
-            notify(f"The best plan ends {left:.3g} short of a target. Raise horizon or max_speed.")
+            remedy = "Is the way blocked?" + " If not, raise horizon or max_speed." * bool(
+                problem.max_speed
+            )
+            notify(f"The best plan ends {left:.3g} short of a target. {remedy}")
         times, controls = plan.times.to(self.path)[:, None], plan.controls[0].to(self.path)
         offset, pull = self._base(times, times, self.path, self.path)
         ends = torch.cat([controls[:1], controls, controls[-1:]])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,13 +15,14 @@ from ocnode.flows.lattice import Lattice
 from ocnode.flows.scaling import Method, Scaling, representative, standard_normal_log_prob
 from ocnode.flows.transport import Transport
 from ocnode.nn import Field, Potential
-from ocnode.nn.context import Context, Levels
+from ocnode.nn.context import Context, Levels, has_names
 from ocnode.numerics import Scheme
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 REDRAWS = 4
+ATOM, ATOM_SITES = 0.2, 200  # a share of the rows on one value, among so many possible ones
 BLOCK_ROWS = 2**15
 
 
@@ -76,8 +78,8 @@ class Density(Transport):
         self, n: int, generator: torch.Generator | None = None, context: Any = None
     ) -> Tensor:
         """n rows, (n, d). Lattice columns lie on their steps, within the recorded range."""
-        if n < 0:
-            raise OcnodeError(f"The number of samples cannot be negative: {n}.")
+        if not isinstance(n, Integral) or n < 0:
+            raise OcnodeError(f"The number of samples must be a whole number from 0, not {n}.")
         return self.sampled(self.context.codes(context, n), generator)
 
     def to_base(self, x: Any, context: Any = None) -> Tensor:
@@ -116,12 +118,15 @@ class Density(Transport):
 
     def rows(self, x: Any, context: Any = None) -> Tensor:
         """x and c, checked, as rows."""
-        if hasattr(x, "columns"):
-            if missing := [name for name in self.columns if name not in x.columns]:
+        if has_names(x, self.columns):
+            if missing := [name for name in self.columns if name not in x]:
                 raise OcnodeError(f"The table lacks the model's columns {missing}.")
             context = x if context is None and self.context.levels else context
-            x = x[self.columns]
-        rows = x if isinstance(x, Tensor) else torch.from_numpy(np.array(x, dtype=np.float64))
+            x = np.stack([np.atleast_1d(x[name]) for name in self.columns], 1)
+        try:
+            rows = x if isinstance(x, Tensor) else torch.from_numpy(np.array(x, dtype=np.float64))
+        except (TypeError, ValueError) as error:
+            raise OcnodeError(f"The columns {self.columns} must hold numbers: {error}.") from None
         if rows.ndim != 2 or rows.shape[1] != self.dimension:
             raise OcnodeError(
                 f"Expected rows of the shape (n, {self.dimension}), for the columns "
@@ -150,6 +155,14 @@ class Density(Transport):
         steps = zip(self.columns, self.lattice.step.tolist(), strict=True)
         if named := ", ".join(f"{name} ({step:.6g})" for name, step in steps if step):
             notify(f"Recorded in steps, so dequantised and sampled on those steps: {named}.")
+        common = representative(x, 2**20).mode(0).values
+        shares = (x == common).double().mean(0)
+        sites = (self.lattice.highest - self.lattice.lowest) / self.lattice.step
+        for at in ((shares > ATOM) & (sites > ATOM_SITES)).nonzero()[:, 0].tolist():
+            notify(
+                f"{self.columns[at]!r} is exactly {common[at]:.6g} in {shares[at]:.0%} of rows. "
+                "A density blurs such a spike, so samples will hold that value too rarely."
+            )
         self.bounds.fit(self.lattice.highest - self.lattice.lowest, self.lattice.step)
         rows = self.dequantised(representative(rows, 2**24), torch.Generator().manual_seed(0))
         self._check_bounds(rows)

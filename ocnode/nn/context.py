@@ -59,9 +59,7 @@ class Context(nn.Module):
             if context is not None:
                 raise OcnodeError("This density is not conditional, so it takes no context.")
             return self.mean.new_empty(n or 0, 0)
-        if context is not None and not (
-            isinstance(context, Mapping) or hasattr(context, "columns")
-        ):
+        if context is not None and not has_names(context, names):
             context = self.named(context)
         if missing := [name for name in names if context is None or name not in context]:
             raise OcnodeError(f"This density is conditional: give {missing} as context.")
@@ -87,6 +85,12 @@ class Context(nn.Module):
                 f"but got {array.shape}."
             )
         return dict(zip(names, array.T, strict=True))
+
+
+def has_names(x: Any, names: Sequence[str]) -> bool:
+    """Whether x is a frame, a mapping, or one row of a frame with any of these columns."""
+    is_row = hasattr(x, "iloc") and any(name in x for name in names)
+    return is_row or isinstance(x, Mapping) or hasattr(x, "columns")
 
 
 def coded(name: str, values: Any, levels: Sequence[str] | None) -> np.ndarray:

@@ -10,14 +10,24 @@ import torch
 from torch import Tensor, nn
 
 from ocnode.errors import OcnodeError
-from ocnode.numerics.adaptive import EmbeddedRungeKutta
+from ocnode.numerics.adaptive import Dopri5, EmbeddedRungeKutta, Tsit5
+from ocnode.numerics.adjoint import Adjoint
 from ocnode.numerics.dense import Dense
 from ocnode.numerics.faults import blow_up
 from ocnode.numerics.gradients import Backprop, GradientMethod, Recompute
+from ocnode.numerics.implicit import BackwardEuler
 from ocnode.numerics.loop import SMALL_STATE
-from ocnode.numerics.schemes import RK4, Scheme
+from ocnode.numerics.paired import Reversible, Verlet
+from ocnode.numerics.parallel import Multigrid, Split
+from ocnode.numerics.schemes import RK4, Euler, Heun, Midpoint, PolyNet, Scheme, ThreeEighths
 from ocnode.numerics.solver import Solver
 from ocnode.numerics.types import Args, Costs
+
+SCHEMES: tuple[Callable[[], Scheme], ...] = (
+    *(Euler, Midpoint, Heun, RK4, ThreeEighths, Dopri5, Tsit5),
+    *(BackwardEuler, PolyNet, Verlet, Reversible),
+)
+METHODS: tuple[Callable[[], GradientMethod], ...] = (Backprop, Recompute, Adjoint, Multigrid, Split)
 
 
 def integrate(
@@ -27,8 +37,8 @@ def integrate(
     *,
     args: Sequence[Any] = (),
     steps: int | None = None,
-    scheme: Scheme | None = None,
-    gradient: GradientMethod | None = None,
+    scheme: Scheme | str | None = None,
+    gradient: GradientMethod | str | None = None,
     compile: bool = False,
     return_costs: bool = False,
     **unsupported: Any,
@@ -43,8 +53,9 @@ def integrate(
         args: Passed on to the field. Every gradient method differentiates the tensors among them.
         steps: No step is longer than 1/steps of the whole span, and one ends at each output time.
             By default 100 for a fixed scheme, while an adaptive one may step over output times.
-        scheme: `RK4()` by default.
-        gradient: `Backprop()` by default.
+        scheme: An instance or its name. By default `RK4()` if `steps` is given, and otherwise
+            `Dopri5`, with tolerances that suit the state's type.
+        gradient: An instance or its name. `Backprop()` by default.
         compile: Whether to use `torch.compile`: on each step, or for a small state on the loop.
         return_costs: Whether to return the integral of each running cost as well.
 
@@ -60,9 +71,11 @@ def integrate(
             f"integrate has no option {', '.join(unsupported)}. Tolerances belong to the scheme, "
             "as in scheme=Dopri5(rtol=1e-6), and it does not stop at events."
         )
-    scheme = scheme or RK4()
-    gradient, z0 = gradient or Backprop(), torch.as_tensor(z0)
-    z0 = z0.to(torch.result_type(z0, 1.0))
+    if isinstance(z0, tuple | list) and any(isinstance(x, Tensor) and x.ndim for x in z0):
+        raise OcnodeError("The state must be one tensor. Join its parts with torch.cat.")
+    z0 = torch.as_tensor(z0)
+    z0, gradient = z0.to(torch.result_type(z0, 1.0)), _named(METHODS, gradient or Backprop())
+    scheme = _named(SCHEMES, scheme or _default_scheme(z0, steps, gradient))
     times = _checked_times(times, z0)
     dense = _dense(scheme, gradient, times) if steps is None else None
     if steps is None:
@@ -111,6 +124,26 @@ def integrate(
     if not states.isfinite().all():
         raise blow_up(scheme, dynamics, nodes, z0, inputs)
     return (states, costs) if return_costs else states
+
+
+def _default_scheme(z0: Tensor, steps: int | None, gradient: GradientMethod) -> Scheme:
+    """No number of steps suits every span, so without one the error decides."""
+    if steps is not None or isinstance(gradient, Multigrid | Split):
+        return RK4()
+    device = z0.device.type
+    coarsest = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else z0.dtype
+    rtol = max(torch.finfo(coarsest).eps ** 0.75 / 4, 1e-9)
+    size = z0.detach().abs().max().item() if z0.numel() else 1
+    return Dopri5(rtol, atol=rtol / 1000 * (size if 0 < size < 1 else 1), max_steps=20_000)
+
+
+def _named[Part](parts: tuple[Callable[[], Part], ...], given: Part | str) -> Part:
+    if not isinstance(given, str):
+        return given
+    known = {part.__name__.lower(): part for part in parts}
+    if (name := given.lower().replace("_", "")) not in known:
+        raise OcnodeError(f"integrate does not know {given!r}. Choose from {', '.join(known)}.")
+    return known[name]()
 
 
 def _dense(scheme: Scheme, gradient: GradientMethod, times: Tensor) -> Dense | None:

@@ -17,6 +17,7 @@ def agreement(target: str, predicted: Tensor, truth: Tensor) -> Figure:
     axes.axline((float(truth[0]),) * 2, slope=1, color="black", linewidth=0.8)
     axes.set_xlabel(target, parse_math=False)
     axes.set_ylabel("predicted")
+    axes.locator_params(axis="x", nbins=5)  # long numbers would run together
     return figure
 
 

@@ -1,6 +1,6 @@
 """The basic problem of deep learning as optimal control (3.4), on the rows of a table."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ocnode.errors import NonFiniteError, OcnodeError
 from ocnode.nn import MLP, ControlLayers, Field
-from ocnode.nn.context import Context, Levels
+from ocnode.nn.context import Context, Levels, has_names
 from ocnode.numerics import Euler, Scheme, Solver
 
 MAX_WIDTH = 4096
@@ -105,7 +105,7 @@ class Predictor(nn.Module):
         return self.centre + self.spread * outputs
 
     def _codes(self, x: Any) -> Tensor:
-        if not (isinstance(x, Mapping) or hasattr(x, "columns")):
+        if not has_names(x, self.columns):
             x = self.inputs.named(x)
         if missing := [name for name in self.columns if name not in x]:
             raise OcnodeError(f"The table lacks the model's columns {missing}.")

@@ -62,7 +62,6 @@ class SeriesTask(Task):
     )
     drawn = ("fit", "forecast", "phase")
     grid_tolerances: ClassVar = {"errors": (2 * FLOOR, 2 * TOLERANCE)}
-    compile_gain = 6
     solves_may_fail = True
     model: Simulator
 
@@ -171,8 +170,10 @@ class SeriesTask(Task):
             )
 
     def on_train_start(self) -> None:
-        super().on_train_start()
         model, splits = self.model, self.data.splits
+        window = self.loss.length(model, splits["train"]) * self.solver.steps
+        self.compile_gain = max(6, window / 6)  # uncompiled, every step of a window costs alike
+        super().on_train_start()
         model.compiles = self.solver.compile or model.compiles
         model.trained_on |= set(splits["train"].keys.tolist())
         interval = model.scales.interval.item()

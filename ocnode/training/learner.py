@@ -25,7 +25,7 @@ from ocnode.training.stopping import Diverged, Stopped, unsolved
 class Learner(LightningModule):
     """The part of `Task` that minimises an objective."""
 
-    compile_gain: ClassVar[float] = 1  # how many times sooner than others it earns compiling back
+    compile_gain: float = 1  # how many times sooner than others it earns compiling back
     solves_may_fail: ClassVar[bool] = False  # whether fixed steps, too, can raise SolveError
 
     data: DataModule
@@ -90,8 +90,10 @@ class Learner(LightningModule):
 
     def on_train_start(self) -> None:
         if self.compiles == "auto":
-            limits = (self.budget.max_seconds, self.budget.max_steps)
-            seconds, steps = (None if x == inf else int(self.compile_gain * x) for x in limits)
+            # However much a step gains, the compilation itself must fit into a limit on time.
+            time = min(self.compile_gain, 6) * self.budget.max_seconds
+            limits = (time, self.compile_gain * self.budget.max_steps)
+            seconds, steps = (None if x == inf else int(x) for x in limits)
             self.solver = replace(self.solver, compile=pays_off(seconds, steps))
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:

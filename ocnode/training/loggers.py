@@ -2,6 +2,7 @@
 
 import csv
 import io
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
+from ocnode.errors import notify
 from ocnode.files import replacing, write_file
 
 
@@ -60,7 +62,17 @@ def save_figures(
             if is_animation:
                 figure[0].save(draft, append_images=figure[1:], save_all=True, duration=80, loop=0)
             else:
-                figure.savefig(draft)
+                _draw(figure, draft)
         for logger in loggers:
             if isinstance(logger, WandbLogger):
                 logger.log_image(f"figures/{name}", [str(path)], step)
+
+
+def _draw(figure: Any, path: Path) -> None:
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        figure.savefig(path)
+    for warning in caught:
+        if "missing from font" in str(warning.message):
+            notify("The figures' font lacks some letters. Set font.family in a matplotlibrc file.")
+        else:
+            warnings.warn(warning.message, stacklevel=2)

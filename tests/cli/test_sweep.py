@@ -52,6 +52,14 @@ def test_each_job_of_a_grid_has_its_own_values_and_wandb_run(ocnode, jobs_in_pro
     assert len(ids) == 4
 
 
+def test_lists_paths_and_accents_can_be_swept(ocnode, jobs_in_process):
+    Path("März.csv").write_text(Path("table.csv").read_text())
+    keys = [key for key in SWEEP if not key.startswith("data.path")]
+    ocnode(*keys, "data.path=./table.csv,März.csv", "data.columns=[a,b],[a]")
+    found = [result(Path("sweep", name))["data"]["description"] for name in jobs_in_process]
+    assert sorted(own["columns"] for own in found) == [["a"], ["a"], ["a", "b"], ["a", "b"]]
+
+
 def test_settings_are_ranked_by_their_mean_and_a_failed_job_stops_no_other(ocnode, jobs_in_process):
     outcome = ocnode(*SWEEP, f"{RATE}=1e30,0.001,0.03", "seed=range(2)", status=1)
     assert "2 of 6 jobs did not finish" in outcome.err

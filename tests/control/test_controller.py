@@ -2,6 +2,7 @@ import math
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from pytorch_optimizer import SOAP
@@ -162,6 +163,12 @@ def test_the_open_loop_solver_keeps_the_order_of_starts_across_blocks(monkeypatc
     whole = solver.solve(Slider(), starts)
     monkeypatch.setattr("ocnode.control.openloop.FLOATS_AT_ONCE", 3)
     torch.testing.assert_close(solver.solve(Slider(), starts), whole, atol=1e-3, rtol=0)
+
+
+def test_a_frame_of_states_is_read_by_name(passing):
+    z = passing.problem.sample(3)
+    frame = pd.DataFrame(z.numpy(), columns=passing.problem.state_names)
+    assert passing.control(0, frame.iloc[:, ::-1]).equal(passing.control(0, z))
 
 
 def test_the_terminal_condition_holds_by_construction(passing):

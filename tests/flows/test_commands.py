@@ -78,6 +78,16 @@ def test_a_context_may_have_any_name_and_accents_but_one_spelling(ocnode):
     assert scores[0] == scores[1]
 
 
+def test_a_spike_is_named_and_rows_are_read_by_name(ocnode):
+    x, y = np.random.default_rng(0).normal(size=(2, 300))
+    write(x=x, rebate=(50 * y).clip(0).round(2))
+    assert "'rebate' is exactly 0 in" in ocnode(*QUICK).err
+    model, row = load("run"), {"rebate": 3.0, "x": 0.5}
+    assert model.log_prob(row) == model.log_prob(pd.Series(row)) == model.log_prob([[0.5, 3]])
+    with pytest.raises(OcnodeError, match=r"must hold numbers.*5%"):
+        model.log_prob(row | {"x": "5%"})
+
+
 def test_blank_contexts_are_named_and_whole_numbers_may_be_categories(ocnode, caplog):
     zone = np.tile([10.0, 30.0, 20.0, np.nan], 50)
     write(x=np.random.default_rng(0).normal(size=200) + 9 * (zone == 20), zone=zone)

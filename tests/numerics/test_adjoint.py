@@ -111,7 +111,9 @@ def test_a_backward_solve_that_blows_up_says_so():
 
 def test_a_random_field_is_refused():
     with pytest.raises(OcnodeError, match="draws random numbers"):
-        integrate(lambda t, z: torch.dropout(z, 0.5, True), [1.0], [0, 1], gradient=Adjoint())
+        integrate(
+            lambda t, z: torch.dropout(z, 0.5, True), [1.0], [0, 1], steps=100, gradient=Adjoint()
+        )
 
 
 @pytest.mark.parametrize(

@@ -87,9 +87,9 @@ def test_nor_is_it_on_the_way_back(scheme, gradient, dtype, times):
 
 
 @pytest.mark.parametrize("times", [[0, 1], torch.linspace(0, 1, 11), np.linspace(3, 2, 101)])
-def test_the_default_is_a_hundred_steps(times):
+def test_a_fixed_scheme_takes_a_hundred_steps_by_default(times):
     calls = []
-    integrate(lambda t, z: calls.append(t) or z, 1.0, times)
+    integrate(lambda t, z: calls.append(t) or z, 1.0, times, scheme="rk4")
     assert len(calls) == 100 * RK4.stages
 
 
@@ -159,3 +159,28 @@ def test_bad_requests_are_named(times, options, fault):
 def test_a_rate_that_would_broadcast_is_refused():
     with pytest.raises(OcnodeError, match=r"shape \(3, 1\) for a state of \(3,\)"):
         integrate(lambda t, z: z[:, None], torch.ones(3), [0, 1])
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-3), (torch.float64, 1e-7)])
+@pytest.mark.parametrize("size", [1e-12, 1.0, 1e9])
+def test_the_default_holds_over_long_spans_at_any_scale(dtype, error, size):
+    z0 = torch.tensor([size, 0], dtype=dtype)
+    assert integrate(lambda t, z: -z, z0, [0, 300])[-1].abs().max() < error * size
+    end = integrate(lambda t, z: torch.stack([z[1], -z[0]]), z0, [0, 20])[-1] / size
+    assert end.tolist() == pytest.approx([math.cos(20), -math.sin(20)], abs=error)
+
+
+def test_the_default_asks_no_more_than_mixed_precision_can_give():
+    calls, A = [], -torch.eye(4) + torch.randn(4, 4) / 4
+    with torch.autocast("cpu"):
+        end = integrate(lambda t, z: calls.append(t) or z @ A, torch.ones(2, 4), [0, 1])[-1]
+    assert len(calls) < 100
+    torch.testing.assert_close(end, torch.ones(2, 4) @ A.matrix_exp(), atol=0.03, rtol=0)
+
+
+def test_habits_from_other_solvers_are_met_or_named():
+    assert integrate(decay, 1.0, [0, 1], scheme="three_eighths", gradient="adjoint").shape == (2,)
+    with pytest.raises(OcnodeError, match="dopri5, tsit5"):
+        integrate(decay, 1.0, [0, 1], scheme="dopri8")
+    with pytest.raises(OcnodeError, match="one tensor"):
+        integrate(decay, (torch.ones(2), torch.ones(3)), [0, 1])

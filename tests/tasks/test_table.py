@@ -129,3 +129,13 @@ def test_msa_agrees_across_ranks_and_logs_its_residual(ocnode):
 def test_the_multistep_weights_are_trained_and_saved(ocnode):
     ocnode(*RINGS, "scheme=multistep", "trainer.max_steps=3", "run_dir=run")
     assert load("run").scheme.weight.abs().max() > torch.tensor(1e-3)
+
+
+def test_one_row_of_a_frame_is_read_by_name_and_odd_letters_print_no_warning(ocnode, recwarn):
+    frame = pd.read_csv("table.csv").rename(columns={"b": "价格"})
+    frame.to_csv("own.csv", index=False)
+    keys = ("data.path=own.csv", "data.target=价格", "trainer.max_steps=2", "run_dir=run")
+    outcome = ocnode("fit", "--preset", "table", *keys, "wandb.mode=disabled", in_full=True)
+    assert "font lacks" in outcome.err and not [w for w in recwarn if "Glyph" in str(w.message)]
+    model = load("run")
+    assert model.predict(frame.iloc[3, ::-1]) == model.predict(frame.iloc[3:4])

@@ -60,7 +60,7 @@ class Checks:
             if source := fit.config["init_from"]:
                 checkpoint.locate(source)
             if (data := digest(fit.config["data"])) not in self._loaded:
-                fit.data.load()
+                fit.load_data()
                 self._loaded.add(data)
             self._criteria.add(Criterion(fit.task.monitor, fit.task.mode))
             self._note_needs(fit)

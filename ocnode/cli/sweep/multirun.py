@@ -54,19 +54,18 @@ def launch(
     report: Callable[[Job, bool], None],
 ) -> None:
     """Return when all jobs have ended. `slots` and `report` serve those that run here."""
-    named = {job.folder.name: job for job in jobs}
     permit = Permit(plan.folder)
     with permit.held():
         if plan.is_local:
             with Pool(slots, lambda: bool(permit.received), report) as pool:
-                _multirun(plan, list(named), lambda config: pool.start(named[config.job]))
+                _multirun(plan, len(jobs), lambda config: pool.start(jobs[config.job]))
         else:
-            _multirun(plan, list(named), partial(_work, named, permit.file))
+            _multirun(plan, len(jobs), partial(_work, jobs, permit.file))
 
 
-def _multirun(plan: Plan, names: list[str], task: Callable[[DictConfig], None]) -> None:
+def _multirun(plan: Plan, count: int, task: Callable[[DictConfig], None]) -> None:
     overrides = [
-        f"job=choice({','.join(map(_quoted, names))})",
+        f"job=range({count})",  # Hydra's grammar can't carry their names
         f"hydra.sweep.dir={_quoted(str(plan.folder))}",
         f"hydra.sweeper.max_batch_size={plan.parallel or 'null'}",
         *plan.launcher,
@@ -87,7 +86,7 @@ def _multirun(plan: Plan, names: list[str], task: Callable[[DictConfig], None]) 
             ) from error
 
 
-def _work(jobs: dict[str, Job], permit: Path, config: DictConfig) -> None:
+def _work(jobs: list[Job], permit: Path, config: DictConfig) -> None:
     """Run one job in a plugin's worker."""
     signals = Signals()
     pool = Pool([dict(os.environ)], lambda: bool(signals.received) or not permit.exists())
