@@ -86,7 +86,7 @@ def _multirun(plan: Plan, count: int, task: Callable[[DictConfig], None]) -> Non
             ) from error
 
 
-def _work(jobs: list[Job], permit: Path, config: DictConfig) -> None:
+def _work(jobs: Sequence[Job], permit: Path, config: DictConfig) -> None:
     """Run one job in a plugin's worker."""
     signals = Signals()
     pool = Pool([dict(os.environ)], lambda: bool(signals.received) or not permit.exists())
