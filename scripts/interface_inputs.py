@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
+from torchdiffeq import odeint
 
 RNG = np.random.default_rng(0)
 
@@ -48,7 +49,13 @@ def series(folder: Path, size: int) -> Case:
     def simulate(model: torch.nn.Module, rows: int, series: int) -> None:
         model.simulate(np.arange(rows + 1) / 10, torch.tensor([[0.0, 1.0]]).expand(series, 2))
 
+    def with_torchdiffeq(model: torch.nn.Module, rows: int) -> None:
+        z, weights = torch.tensor([[0.0], [1.0]]), model.law.weights(model.scales)
+        times = torch.arange(rows + 1) / 10 / weights.unit
+        odeint(lambda t, z: model.law.rate(t, z, z[:0], weights), z, times, method="rk4")
+
     calls = {
+        "the same law on torchdiffeq, rows": (with_torchdiffeq, 10**4),
         "simulate, rows": (lambda model, n: simulate(model, n, 1), 10**6),
         "simulate, series of 100 rows": (lambda model, n: simulate(model, 100, n), 10**4),
     }

@@ -123,6 +123,8 @@ class Session(LightningCLI):
 
 def _with_null_kept(parser: LightningArgumentParser, earlier: list[str], flag: str) -> str:
     """A null within a class's argument, as a mapping: jsonargparse would pass it on as "None"."""
+    if re.fullmatch(r"--(wandb|trainer|model|data|model\.schedule|data\.format)=null", flag):
+        raise OcnodeError(f"{flag[2:-5]} is a group of keys, so it can't be null.")
     plain = flag.replace(".init_args.", ".")
     if not (found := re.fullmatch(r"(--(?:model|data)(?:\.\w+)+)\.(\w+)=null", plain)):
         return flag

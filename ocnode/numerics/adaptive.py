@@ -16,6 +16,7 @@ from ocnode.numerics.types import Args, Costs, Dynamics, Step, Wrapper
 SAFETY, SHRINK, GROWTH = 0.9, 0.2, 10.0
 ROUNDINGS = 6  # of the time; a shorter step could be rounded back up whenever it shrinks
 STEPS_PER_NODE = 16  # allowed on top of `max_steps`, so that a long record does not count as stiff
+FORCED_STEPS = 3  # in a row that miss the tolerance; more are no jump
 
 Stage = tuple[Tensor, Costs]
 
@@ -42,6 +43,7 @@ class EmbeddedRungeKutta(Controlled, RungeKutta):
         rtol: The relative tolerance of one step.
         atol: The absolute tolerance of one step.
         max_steps: The attempts after which a solve gives up, besides 16 for each node it passed.
+        longest: A limit on the length of a step, so that it passes over no short pulse.
     """
 
     adaptive: ClassVar[bool] = True
@@ -52,12 +54,15 @@ class EmbeddedRungeKutta(Controlled, RungeKutta):
     rtol: float = 1e-5
     atol: float = 1e-6
     max_steps: int = 4096
+    longest: float | None = None
 
     def __post_init__(self) -> None:
         if not (0 < self.rtol < 1 and 0 < self.atol < math.inf and self.max_steps >= 1):
             raise OcnodeError(
                 f"{self} needs an rtol between 0 and 1, a positive atol and a positive max_steps."
             )
+        if self.longest is not None and not self.longest > 0:
+            raise OcnodeError(f"The longest step must be positive, not {self.longest}.")
 
     def stepper(self, field: Dynamics, wrap: Wrapper) -> StepControl:
         return StepControl(self, field, wrap)
@@ -115,14 +120,15 @@ class StepControl:
 
     def __call__(self, start: Tensor, end: Tensor, z: Tensor, args: Args) -> Step:
         first = self.first or self.evaluate(self.field, start, z, args)
-        rate = first[0].to(z.dtype)
+        origin, rate = z, first[0].to(z.dtype)
         costs: Costs = {}
         span, shortest = _extent(start, end)
         self.length = max(self.length or self._first_length(z, rate, span), 4 * shortest)
-        t, done, ceiling, self.shares = start, 0.0, GROWTH, []
+        t, done, ceiling, forced, self.shares = start, 0.0, GROWTH, 0, []
+        fewest = max(self.fewest, span / (self.scheme.longest or math.inf) - 1e-3)
         while done < 1:
             # Equal steps to the node leave no sliver before it.
-            count = math.ceil((1 - done) * max(span / self.length, self.fewest)) if span else 1
+            count = math.ceil((1 - done) * max(span / self.length, fewest)) if span else 1
             share = done + (1 - done) / count if count > 1 else 1.0
             later = start.lerp(end, share) if count > 1 else end
             trial = self.attempt(
@@ -130,17 +136,22 @@ class StepControl:
             )
             ratios = self._ratios(z, trial)
             ratio = _largest(ratios)
-            self._resize((share - done) * span, ratio, ceiling)
+            self._resize(taken := (share - done) * span, ratio, ceiling)
+            # Where the field jumps, the clock can do no better than its shortest step.
+            may_force = min(self.length, taken) <= 1.01 * shortest and forced < FORCED_STEPS
+            may_force = may_force and ratio < math.inf and _is_slow([z, origin], first[0], shortest)
+            self.length = max(self.length, (may_force or ratio <= 1) * shortest)
             self.attempts, ceiling = self.attempts + 1, GROWTH if ratio <= 1 else 1.0
-            if ratio <= 1:
+            if ratio <= 1 or (may_force and taken <= 1.01 * shortest):
+                forced = 0 if ratio <= 1 else forced + 1
                 if self.passing:
                     self.passing(done, share, later - t, z, first[0], trial)
                 t, done, z, first = later, share, trial.state, trial.last
                 costs = added(costs, trial.costs)
                 self.totals = added(self.totals, {k: x.detach() for k, x in trial.costs.items()})
                 self.shares.append(share)
-            if done < 1 and (self.length <= shortest or self.attempts >= self.allowed):
-                raise self.failure(t, ratios, vanished=self.length <= shortest)
+            if done < 1 and (self.length < shortest or self.attempts >= self.allowed):
+                raise self.failure(t, ratios, vanished=self.length < shortest)
         self.first = first
         self.allow_for(1)
         return Step(z, costs, rate)
@@ -192,9 +203,15 @@ class StepControl:
             return SolveError("The step size vanished", remedy, *place)
         remedy = (
             "Either the solution blows up there, or the equation is too stiff or rough, or the "
-            "span too long: raise max_steps, or loosen rtol and atol."
+            "span too long: raise max_steps, or loosen rtol and atol. A field that draws random "
+            "numbers needs fixed steps."
         )
         return SolveError(f"The limit of {self.attempts} steps was reached", remedy, *place)
+
+
+def _is_slow(states: list[Tensor], rate: Tensor, length: float) -> bool:
+    """Whether a step of this length is small beside these states. In a blow-up it is not."""
+    return length * _largest([rate.abs()]) <= 0.01 * _largest([z.abs() for z in states])
 
 
 def _largest(tensors: list[Tensor]) -> float:

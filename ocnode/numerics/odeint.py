@@ -23,6 +23,7 @@ from ocnode.numerics.schemes import RK4, Euler, Heun, Midpoint, PolyNet, Scheme,
 from ocnode.numerics.solver import Solver
 from ocnode.numerics.types import Args, Costs
 
+FEWEST_STEPS = 16  # by default; their stages look at the field about a hundred times
 SCHEMES: tuple[Callable[[], Scheme], ...] = (
     *(Euler, Midpoint, Heun, RK4, ThreeEighths, Dopri5, Tsit5),
     *(BackwardEuler, PolyNet, Verlet, Reversible),
@@ -68,15 +69,15 @@ def integrate(
     """
     if unsupported:
         raise OcnodeError(
-            f"integrate has no option {', '.join(unsupported)}. Tolerances belong to the scheme, "
-            "as in scheme=Dopri5(rtol=1e-6), and it does not stop at events."
+            f"integrate has no option {', '.join(unsupported)}. Put the method and tolerances in "
+            "the scheme, as in scheme=Dopri5(rtol=1e-6), and it does not stop at events."
         )
     if isinstance(z0, tuple | list) and any(isinstance(x, Tensor) and x.ndim for x in z0):
         raise OcnodeError("The state must be one tensor. Join its parts with torch.cat.")
     z0 = torch.as_tensor(z0)
     z0, gradient = z0.to(torch.result_type(z0, 1.0)), _named(METHODS, gradient or Backprop())
-    scheme = _named(SCHEMES, scheme or _default_scheme(z0, steps, gradient))
     times = _checked_times(times, z0)
+    scheme = _named(SCHEMES, scheme or _default_scheme(z0, times, steps, gradient))
     dense = _dense(scheme, gradient, times) if steps is None else None
     if steps is None:
         steps = 1 if scheme.adaptive else 100
@@ -92,6 +93,8 @@ def integrate(
         rate, costs = result if isinstance(result, tuple) else (result, {})
         if not isinstance(rate, Tensor):
             raise OcnodeError(f"The field returned a {type(rate).__name__}. Use torch.stack.")
+        if rate.is_complex() and not z.is_complex():
+            raise OcnodeError("The field returned complex rates, so z0 must be complex too.")
         if rate.shape != z.shape:
             raise OcnodeError(
                 f"The field returned the shape {tuple(rate.shape)} for a state of {tuple(z.shape)}."
@@ -126,7 +129,9 @@ def integrate(
     return (states, costs) if return_costs else states
 
 
-def _default_scheme(z0: Tensor, steps: int | None, gradient: GradientMethod) -> Scheme:
+def _default_scheme(
+    z0: Tensor, times: Tensor, steps: int | None, gradient: GradientMethod
+) -> Scheme:
     """No number of steps suits every span, so without one the error decides."""
     if steps is not None or isinstance(gradient, Multigrid | Split):
         return RK4()
@@ -134,7 +139,8 @@ def _default_scheme(z0: Tensor, steps: int | None, gradient: GradientMethod) -> 
     coarsest = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else z0.dtype
     rtol = max(torch.finfo(coarsest).eps ** 0.75 / 4, 1e-9)
     size = z0.detach().abs().max().item() if z0.numel() else 1
-    return Dopri5(rtol, atol=rtol / 1000 * (size if 0 < size < 1 else 1), max_steps=20_000)
+    longest = (times[-1] - times[0]).abs().max().item() / FEWEST_STEPS or None
+    return Dopri5(rtol, rtol / 1000 * (size if 0 < size < 1 else 1), 20_000, longest)
 
 
 def _named[Part](parts: tuple[Callable[[], Part], ...], given: Part | str) -> Part:

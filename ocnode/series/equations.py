@@ -139,7 +139,8 @@ class _Formula:
         except (SyntaxError, TypeError, NameError, ArithmeticError, RecursionError) as error:
             raise OcnodeError(
                 f"{key}: {self._text!r} is not a formula. It may hold numbers, names, + - * / ^, "
-                f"brackets and {', '.join(_FUNCTIONS)}. Write products with *."
+                f"brackets and {', '.join(_FUNCTIONS)}. Write products with *, and give "
+                "min and max two arguments."
             ) from error
 
     def __call__(self, x: Values) -> Tensor:

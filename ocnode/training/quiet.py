@@ -10,6 +10,7 @@ ADVICE = (
     "The number of training batches .* is smaller than the logging",  # we log across epochs
     "GPU available but not used",  # the user chose the CPU, or the GPU lacks float64
     "The `srun` command is available",  # without it, the first rank starts the others
+    "The ``compute`` method of metric .* was called before",  # on a rank without samples
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # Lightning's own use of torch
 )
 # These announce devices, ranks and products.

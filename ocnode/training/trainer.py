@@ -31,6 +31,10 @@ def make_trainer(settings: dict[str, Any], run_dir: str | None) -> Trainer:
     for key in ("overfit_batches", "use_distributed_sampler"):
         if settings[key]:
             raise OcnodeError(f"trainer.{key} is not supported: ocnode cuts the batches itself.")
+    if str(settings["precision"]).endswith("16-true"):
+        raise OcnodeError(
+            "trainer.precision: 16 bits can't hold a model's scaling and times. Use bf16-mixed."
+        )
     if settings["accelerator"] == "auto":  # Lightning would prefer Apple's GPU, which lacks float64
         settings = settings | {"accelerator": "cuda" if torch.cuda.is_available() else "cpu"}
     if os.environ.get("SLURM_STEP_NUM_TASKS", "1") == "1":

@@ -98,6 +98,11 @@ def test_null_unsets_a_key_at_any_depth(ocnode):
     assert (schedule["stalls"], field["width"], form["sheet"]) == (None, None, None)
     assert (schedule["patience"], field["depth"], form["decimal"]) == (3, 1, "comma")
     assert "expected a whole number" in ocnode(*FIT, "model.field.depth=null", status=1).err
+    assert "group of keys" in ocnode(*FIT, "model.schedule=null", status=1).err
+
+
+def test_weights_of_sixteen_bits_are_refused(ocnode):
+    assert "bf16-mixed" in ocnode(*FIT, "trainer.precision=bf16-true", status=1).err
 
 
 def test_a_trial_run_saves_nothing(ocnode):

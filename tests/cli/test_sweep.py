@@ -52,6 +52,11 @@ def test_each_job_of_a_grid_has_its_own_values_and_wandb_run(ocnode, jobs_in_pro
     assert len(ids) == 4
 
 
+def test_whole_ends_give_whole_numbers():
+    texts = ("interval(1,3)", "tag(log,interval(16, 128))", "interval(1,3.0)", "interval(0.1,1)")
+    assert [type(read_values("key", text).low) for text in texts] == [int, int, float, float]
+
+
 def test_lists_paths_and_accents_can_be_swept(ocnode, jobs_in_process):
     Path("März.csv").write_text(Path("table.csv").read_text())
     keys = [key for key in SWEEP if not key.startswith("data.path")]

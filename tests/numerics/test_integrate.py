@@ -184,3 +184,25 @@ def test_habits_from_other_solvers_are_met_or_named():
         integrate(decay, 1.0, [0, 1], scheme="dopri8")
     with pytest.raises(OcnodeError, match="one tensor"):
         integrate(decay, (torch.ones(2), torch.ones(3)), [0, 1])
+
+
+@pytest.mark.parametrize("gradient", ["backprop", "adjoint"])
+def test_the_default_crosses_jumps_and_finds_a_pulse(gradient):
+    solve, held = partial(integrate, gradient=gradient), torch.randn(21)
+    z0, expected = torch.zeros(1, requires_grad=True), [0.0]
+    for u in held[:-1].tolist():
+        expected.append(u + (expected[-1] - u) / math.e)
+    found = solve(lambda t, z: held[t.long()] - z, z0, torch.arange(21.0))[:, 0]
+    assert found.tolist() == pytest.approx(expected, abs=2e-4)
+    assert torch.autograd.grad(found[2], z0)[0].item() == pytest.approx(math.exp(-2), abs=1e-3)
+    end = solve(lambda t, z: (t > 1).float() - z, z0, [0, 5])[-1]
+    assert end.item() == pytest.approx(1 - math.exp(-4), abs=1e-4)
+    area = solve(lambda t, z: (-((t - 53) ** 2)).exp() + 0 * z, z0, [0, 100])[-1]
+    assert area.item() == pytest.approx(math.pi**0.5, abs=1e-4)
+
+
+def test_steps_that_the_clock_cannot_resolve_are_no_jump():
+    with pytest.raises(SolveError, match="vanished"):
+        integrate(lambda t, z: torch.stack([z[1], -1e6 * z[0]]), [1.0, 0.0], [65536, 65537])
+    with pytest.raises(OcnodeError, match="complex"):
+        integrate(lambda t, z: 1j * z, [1.0], [0, 1])

@@ -68,6 +68,8 @@ def _evaluate(key: str, text: str) -> list[str] | Interval:
         cause = str(error).splitlines()[0]
         raise OcnodeError(f"Hydra could not read {key}={text}: {cause}") from error
     low, high = cast(tuple[float, float], (sweep.start, sweep.end))
+    if re.search(r"interval\(\s*-?\d+\s*,\s*-?\d+\s*\)", text) and "float(" not in text:
+        low, high = int(low), int(high)  # Hydra makes floats of them
     if not low < high or sweep.tags - {"log"} or (sweep.tags and low <= 0):
         raise OcnodeError(
             f"{key}={text}: write interval(low,high), or tag(log,interval(low,high)) above 0."
