@@ -17,12 +17,12 @@ from ocnode.datamodules.seen import Exposure, Guarded, earlier_parts, earliest
 from ocnode.datamodules.splits import LABELS, PARTS, SPLITS, TEST
 from ocnode.datamodules.strata import check_classes, stratified_parts
 from ocnode.errors import OcnodeError, notify
-from ocnode.tables import TableFormat, read_table, write_table
+from ocnode.tables import read_table, write_table
+from ocnode.tables.format import WRITTEN
 from ocnode.tables.lookup import folded
 from ocnode.tables.wording import listed
 
 EVALUATED_SAMPLES, EVALUATED_PIXELS = 1024, 2**22  # the most in a batch
-RECORD = TableFormat("comma", encoding="utf-8", header=True)  # as a run writes its tables
 
 
 class Labelled(Guarded):
@@ -135,7 +135,7 @@ class Labelled(Guarded):
 
     def _recorded(self, file: Path) -> Exposure:
         if not file.is_file() or self.identity not in (
-            table := read_table(file, RECORD, text=True)
+            table := read_table(file, WRITTEN, text=True)
         ):
             return pd.Series()
         return earliest(table["split"].map(LABELS).set_axis(table[self.identity].map(folded)))

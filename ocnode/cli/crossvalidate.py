@@ -19,7 +19,8 @@ from ocnode.cli.sweep.ranking import Outcome
 from ocnode.cli.sweep.runner import Runner
 from ocnode.errors import OcnodeError, notify
 from ocnode.files import write_file
-from ocnode.tables import TableFormat, read_table, write_table
+from ocnode.tables import read_table, write_table
+from ocnode.tables.format import WRITTEN
 from ocnode.tasks.screening import ScreeningTask
 from ocnode.training.folder import RunFolder
 from ocnode.training.loggers import save_figures
@@ -98,5 +99,5 @@ def _pool(outcomes: list[Outcome], folder: RunFolder, resamples: int) -> None:
 def _predictions(job: Job) -> pd.DataFrame:
     """Names stay text, also a class that is named true, or a patient 1.10."""
     file = RunFolder(job.folder).records / "predictions.csv"
-    table = read_table(file, TableFormat("comma", encoding="utf-8", header=True), text=True)
+    table = read_table(file, WRITTEN, text=True)
     return table.astype({"probability": float}).assign(fold=int(job.values["data.fold"]))

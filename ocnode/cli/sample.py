@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from pandas import DataFrame
-from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
 from ocnode import checkpoint
@@ -109,6 +108,8 @@ def _write_images(model: Generator, options: Namespace, generator: torch.Generat
 
 
 def _format(keys: list[str]) -> TableFormat:
+    from pydantic import TypeAdapter, ValidationError  # only --context needs it
+
     given = {}
     for key in keys:
         name, _, value = key.removeprefix("data.format.").partition("=")

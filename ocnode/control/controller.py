@@ -109,8 +109,8 @@ class Controller(nn.Module):
         return torch.cat([*map(function, times, blocks, strict=True)])
 
     def _block_rows(self, z: Tensor) -> int:
-        space, floats = self.problem.space, CACHED_FLOATS if z.is_cpu else 2**8 * CACHED_FLOATS
-        return max(16, floats // (z.shape[1] + (space.constraints if space else 0)))
+        floats = CACHED_FLOATS if z.is_cpu else 2**8 * CACHED_FLOATS
+        return max(16, floats // self.problem.floats_per_state)
 
     def forward(self, t: Tensor, z: Tensor) -> Tensor:
         """`control` without its checks."""

@@ -153,8 +153,8 @@ class GuidedLoss(ControlLoss):
             loss = found["running"] + found["terminal"] + intrusion_weight * found["intrusion"]
             return {"loss": (loss + self.value_weight * found["value_error"]) / scale, **found}
 
-        width = starts.shape[1] + (problem.space.constraints if problem.space else 0)
-        rows = max(8, 2 ** (22 if starts.is_cpu else 27) // (width * solver.steps))
+        stored = problem.floats_per_state * solver.steps
+        rows = max(8, 2 ** (22 if starts.is_cpu else 27) // stored)
         return blockwise_mean(terms, model.phi.weights(), (starts,), rows)
 
     def kinks(self, problem: Problem) -> dict[str, str]:

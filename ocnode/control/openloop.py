@@ -72,8 +72,7 @@ class OpenLoop:
         starts = checked_starts(problem, starts, start_time)
         times = torch.linspace(start_time, problem.horizon, self.steps + 1, dtype=starts.dtype)
         times, generator = times.to(starts.device), torch.Generator().manual_seed(0)
-        width = starts.shape[1] + (problem.space.constraints if problem.space else 0)
-        rows = max(1, FLOATS_AT_ONCE // (self.steps * width))
+        rows = max(1, FLOATS_AT_ONCE // (self.steps * problem.floats_per_state))
         plans = [
             self._best(problem, scheme, times, block, period, generator, rows)
             for block in starts.split(max(1, rows // self.guesses))

@@ -163,6 +163,11 @@ class Problem(nn.Module):
 
     # What follows from it
 
+    @property
+    def floats_per_state(self) -> int:
+        """A state's entries and its constraints, by which work is cut into blocks."""
+        return len(self.start) + (self.space.constraints if self.space else 0)
+
     def end_miss(self, z: Tensor) -> Tensor:
         """z less the fixed end point, and 0 in the free states: (n, d)."""
         return self.end_mask * (z - self.end_point)

@@ -155,14 +155,7 @@ class Density(Transport):
         steps = zip(self.columns, self.lattice.step.tolist(), strict=True)
         if named := ", ".join(f"{name} ({step:.6g})" for name, step in steps if step):
             notify(f"Recorded in steps, so dequantised and sampled on those steps: {named}.")
-        common = representative(x, 2**20).mode(0).values
-        shares = (x == common).double().mean(0)
-        sites = (self.lattice.highest - self.lattice.lowest) / self.lattice.step
-        for at in ((shares > ATOM) & (sites > ATOM_SITES)).nonzero()[:, 0].tolist():
-            notify(
-                f"{self.columns[at]!r} is exactly {common[at]:.6g} in {shares[at]:.0%} of rows. "
-                "A density blurs such a spike, so samples will hold that value too rarely."
-            )
+        self._name_spikes(x)
         self.bounds.fit(self.lattice.highest - self.lattice.lowest, self.lattice.step)
         rows = self.dequantised(representative(rows, 2**24), torch.Generator().manual_seed(0))
         self._check_bounds(rows)
@@ -251,6 +244,16 @@ class Density(Transport):
 
     def _unscaled(self, state: Tensor, features: Tensor) -> Tensor:
         return self.bounds.inverse(self.scaling.inverse(self.moving(state), features))
+
+    def _name_spikes(self, x: Tensor) -> None:
+        common = representative(x, 2**20).mode(0).values
+        shares = (x == common).count_nonzero(0).double() / len(x)
+        sites = (self.lattice.highest - self.lattice.lowest) / self.lattice.step
+        for at in ((shares > ATOM) & (sites > ATOM_SITES)).nonzero()[:, 0].tolist():
+            notify(
+                f"{self.columns[at]!r} is exactly {common[at]:.6g} in {shares[at]:.0%} of rows. "
+                "A density blurs such a spike, so samples will hold that value too rarely."
+            )
 
     def _check_bounds(self, rows: Tensor) -> None:
         if (outside := self.bounds.outside(rows[:, : self.dimension])).any():

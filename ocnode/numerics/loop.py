@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import torch
@@ -87,8 +87,9 @@ def _tracer() -> Callable[..., tuple[_Step, Sequence[Tensor]]]:
     def call(advance: Advance, z: Tensor, args: Args, entries: Drive) -> Any:
         return advance(z, args, entries).contiguous()
 
-    trace = partial(torch.compile, backend=backend, recompile_limit=8 * MAX_TRACES)
-    return trace(call, fullgraph=True, dynamic=False)
+    return torch.compile(  # type: ignore[call-overload] # torch's overloads lack recompile_limit
+        call, backend=backend, fullgraph=True, dynamic=False, recompile_limit=8 * MAX_TRACES
+    )
 
 
 @dataclass

@@ -45,6 +45,9 @@ class TableFormat:
         return f"data.format.skip=[{','.join(map(str, sorted({*self.skip, *rows})))}]"
 
 
+WRITTEN = TableFormat("comma", encoding="utf-8", header=True)  # as `write_table` writes a CSV
+
+
 def unreadable(path: Path, error: Exception) -> OcnodeError:
     return OcnodeError(
         f"{path} could not be read: {str(error).rstrip('.')}. "

@@ -143,7 +143,7 @@ class ControlTask(Task):
         has_goal = problem.has_target or problem.has_fixed_end
         scores = {name: own[name] for name in COSTS if has_goal or "distance" not in name}
         scores["nominal_cost"] = model.simulate(problem.start[None]).cost[0]
-        size = len(problem.start) + (problem.space.constraints if problem.space else 0)
+        size = problem.floats_per_state
         count = min(max(1000 // size, 2), 64) if self.gap_starts is None else self.gap_starts
         if self.in_full and count:
             starts = clear_starts(problem, self.data.splits["test"])
